@@ -1,0 +1,65 @@
+"""Object detection on paired visible and thermal cameras."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from rgbt_deploy.errors import (
+    BackendError,
+    DataError,
+    ExportError,
+    GPUError,
+    InputError,
+    ModelFileError,
+    RGBTError,
+)
+
+# A function named like its subpackage must be bound after that subpackage is imported, so it cannot be lazy.
+from rgbt_deploy.export import export
+
+if TYPE_CHECKING:
+    from rgbt_deploy.frames.rig import Rig
+    from rgbt_deploy.frames.thermal import ThermalMapping
+    from rgbt_deploy.nn.build import build_model
+    from rgbt_deploy.runtime.engine import RGBTEngine
+    from rgbt_deploy.runtime.results import Detections
+    from rgbt_deploy.weights.checkpoint import load_model, save_model
+
+__version__ = "0.1.0"
+
+_LAZY = {
+    "Detections": "runtime.results",
+    "RGBTEngine": "runtime.engine",
+    "Rig": "frames.rig",
+    "ThermalMapping": "frames.thermal",
+    "build_model": "nn.build",
+    "load_model": "weights.checkpoint",
+    "save_model": "weights.checkpoint",
+}
+
+__all__ = [
+    "BackendError",
+    "DataError",
+    "Detections",
+    "ExportError",
+    "GPUError",
+    "InputError",
+    "ModelFileError",
+    "RGBTEngine",
+    "RGBTError",
+    "Rig",
+    "ThermalMapping",
+    "build_model",
+    "export",
+    "load_model",
+    "save_model",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _LAZY:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_LAZY[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,43 @@
+"""Every error that this package raises on purpose. A message names the cause and the remedy."""
+
+from importlib import import_module
+from types import ModuleType
+
+
+class RGBTError(Exception):
+    """The base of all our errors."""
+
+
+class InputError(RGBTError, ValueError):
+    """A frame, argument or output path is wrong."""
+
+
+class ModelFileError(RGBTError):
+    """A model file is missing, damaged, foreign, or built for another machine."""
+
+
+class DataError(RGBTError):
+    """A dataset or its labels are wrong."""
+
+
+class ExportError(RGBTError):
+    """An export could not be built, or does not compute what its source does."""
+
+
+class BackendError(RGBTError):
+    """This machine lacks the library or device that the job needs."""
+
+
+class GPUError(RGBTError):
+    """The CUDA driver reported a fault."""
+
+
+def require(module: str, purpose: str, extra: str) -> ModuleType:
+    """Import an optional dependency, or say which extra brings it."""
+    try:
+        return import_module(module)
+    except ImportError as error:
+        raise BackendError(
+            f"{purpose} needs {module}, which cannot be imported ({error}). "
+            f"Install it with: pip install 'rgbt-deploy[{extra}]'"
+        ) from error

@@ -1,0 +1,60 @@
+"""Reading and writing files so that a fault names the file and loses nothing."""
+
+import json
+import os
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from rgbt_deploy.errors import InputError, RGBTError
+
+PathLike = str | os.PathLike[str]
+
+
+def read_bytes(path: PathLike, error: type[RGBTError] = InputError) -> bytes:
+    try:
+        return Path(path).read_bytes()
+    except OSError as cause:
+        raise error(f"Cannot read {path}: {cause.strerror}. Check the path.") from cause
+
+
+@contextmanager
+def atomic_path(path: PathLike) -> Iterator[Path]:
+    """Yield a temporary path with the same suffix, which replaces `path` only if the block succeeds."""
+    path = Path(path)
+    partial = path.parent / f".partial-{uuid.uuid4().hex[:12]}{path.suffix}"
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            yield partial
+            with partial.open("rb+") as written:
+                os.fsync(written.fileno())  # boards lose power: the data must be on disk before the name is
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
+    except OSError as cause:
+        raise InputError(f"Cannot write {path}: {cause.strerror or cause}. Free some space or choose another path.") from cause
+
+
+def write_bytes(path: PathLike, data: bytes) -> None:
+    with atomic_path(path) as partial:
+        partial.write_bytes(data)
+
+
+def write_json(path: PathLike, value: Any) -> None:
+    write_bytes(path, (json.dumps(value, indent=2, ensure_ascii=False) + "\n").encode())
+
+
+def cache_dir() -> Path:
+    """Where timing results are kept between exports. RGBT_CACHE overrides it."""
+    from platformdirs import user_cache_path
+
+    return Path(os.environ.get("RGBT_CACHE") or user_cache_path("rgbt-deploy"))
+
+
+def check_version(what: str, found: object, newest: int) -> None:
+    """Raise ValueError unless `found` is a format version that this release reads."""
+    if not isinstance(found, int) or not 1 <= found <= newest:
+        raise ValueError(f"its {what} format is version {found!r} and this release reads up to {newest}; upgrade rgbt-deploy")

@@ -1,0 +1,1 @@
+"""Frames on the CPU, with NumPy and OpenCV alone: reading, checking, thermal mapping and geometry."""

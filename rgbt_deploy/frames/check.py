@@ -1,0 +1,98 @@
+"""Turning what a caller passed into frames that are safe to read, before anything is launched."""
+
+import os
+from typing import Any
+
+import cv2
+import numpy as np
+
+from rgbt_deploy.errors import InputError
+from rgbt_deploy.frames.device import DeviceFrame
+from rgbt_deploy.frames.images import read_image
+
+Frame = np.ndarray | DeviceFrame
+
+MAX_PIXELS = 1 << 26  # twice an 8K frame
+MAX_FRAME_SIDE = 32_000  # OpenCV's remap stops just above this
+_UINT8, _UINT16 = np.dtype(np.uint8), np.dtype(np.uint16)
+_SWAPPED = "rgb and ir look swapped: the visible frame comes first"
+
+
+def _from_pil(image: Any) -> np.ndarray:
+    from PIL import ImageOps  # already loaded: the image is its own
+
+    image = ImageOps.exif_transpose(image)
+    if image.mode == "I" and 0 <= image.getextrema()[0] <= image.getextrema()[1] <= 0xFFFF:
+        return np.asarray(image).astype(np.uint16)  # how Pillow before 10.3 opens a 16-bit PNG
+    if image.mode.startswith(("I", "F")):
+        return np.asarray(image)
+    return np.asarray(image.convert("L")) if image.mode in ("1", "L", "LA") else np.asarray(image.convert("RGB"))[..., ::-1]
+
+
+def _load(source: Any, name: str, bgr: bool) -> tuple[Frame, bool]:
+    """The frame, and whether it came from an image (whose channel order is known) and not an array."""
+    if isinstance(source, np.ndarray):
+        return (source if source.dtype.isnative else source.astype(source.dtype.newbyteorder("="))), False
+    if isinstance(source, str | os.PathLike):
+        image = read_image(source)
+    elif type(source).__module__.startswith("PIL."):
+        try:
+            image = _from_pil(source)
+        except (OSError, ValueError) as error:
+            raise InputError(f"{name} is a PIL image that cannot be read: {error}.") from error
+    elif hasattr(source, "__cuda_array_interface__"):
+        return DeviceFrame.of(source, name), False
+    elif hasattr(source, "__array__"):
+        return _load(np.asarray(source), name, bgr)
+    else:
+        raise InputError(f"{name} is a {type(source).__name__}. Pass a NumPy array, a path, a PIL image or a device array.")
+    return (image if bgr or image.ndim == 2 else image[..., ::-1]), True
+
+
+def _check_layout(frame: Frame, name: str, layouts: str) -> Frame:
+    shape = frame.shape
+    if frame.ndim == 3 and shape[2] == 1:
+        frame = frame[..., 0] if isinstance(frame, np.ndarray) else frame.drop_channel_axis()
+    elif frame.ndim != 2 and shape[2:] != (3,):
+        if frame.ndim == 3 and shape[0] in (1, 3):
+            raise InputError(
+                f"{name} has shape {shape}, which looks channels-first. Pass {layouts}, for example {name}.transpose(1, 2, 0)."
+            )
+        hint = {3: f", for example {name}[..., :3] to drop alpha", 4: "; infer_batch takes several pairs"}
+        raise InputError(f"{name} has shape {shape}. Pass {layouts}{hint.get(frame.ndim, '')}.")
+    if not 0 < shape[0] * shape[1] <= MAX_PIXELS or max(shape) > MAX_FRAME_SIDE:
+        raise InputError(
+            f"{name} has shape {shape}. A frame has 1 to {MAX_PIXELS:,} pixels and sides of at most {MAX_FRAME_SIDE:,}."
+        )
+    return frame
+
+
+def _has_colour(frame: Frame | None) -> bool:
+    return isinstance(frame, np.ndarray) and frame.ndim == 3 and np.ptp(frame[::8, ::8], axis=2).mean() > 4
+
+
+def check_pair(rgb: Any, ir: Any, bgr: bool = True) -> tuple[Frame | None, Frame | None]:
+    """Visible as HxWx3 uint8 and thermal as HxW or HxWx3, uint8 or uint16, in the caller's channel order.
+
+    None stays None.
+    """
+    visible = thermal = None
+    if ir is not None:
+        thermal = _check_layout(_load(ir, "ir", bgr)[0], "ir", "HxW, HxWx1 or HxWx3")
+        if thermal.dtype != _UINT8 and thermal.dtype != _UINT16:
+            raise InputError(f"ir has dtype {thermal.dtype}. Pass uint8, or the camera's raw counts as uint16.")
+    if rgb is not None:
+        visible, is_image = _load(rgb, "rgb", bgr)
+        visible = _check_layout(visible, "rgb", "HxWx3")
+        if visible.dtype != _UINT8:
+            cause = f" {_SWAPPED}." if visible.dtype == _UINT16 else ""
+            raise InputError(f"rgb has dtype {visible.dtype}.{cause} Pass uint8, from 0 to 255.")
+        if visible.ndim == 2:
+            if is_image and not _has_colour(thermal):
+                return cv2.cvtColor(visible, cv2.COLOR_GRAY2BGR), thermal  # a monochrome camera's file
+            cause = f" {_SWAPPED}." if thermal is not None and thermal.ndim == 3 else ""
+            raise InputError(
+                f"rgb has shape {visible.shape}, one channel.{cause} Pass HxWx3; for a monochrome camera, "
+                "cv2.cvtColor(rgb, cv2.COLOR_GRAY2BGR)."
+            )
+    return visible, thermal

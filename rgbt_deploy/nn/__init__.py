@@ -1,0 +1,1 @@
+"""The networks: blocks, one file per family, fusion modes and heads."""

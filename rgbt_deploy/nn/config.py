@@ -1,0 +1,26 @@
+"""What it takes to build a network, as plain data that a checkpoint can hold."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+
+@dataclass(frozen=True)
+class ModelConfig:
+    family: str
+    scale: str
+    fusion: str
+    num_classes: int
+    ir_channels: int = 1
+    main: str = "ir"  # MCF's frozen branch
+    # Options, by layer name, in which an imported network departs from its family's.
+    layers: dict[str, dict[str, Any]] = field(default_factory=dict)
+
+    @property
+    def name(self) -> str:
+        return f"{self.family}{self.scale}-{self.fusion}"
+
+    @property
+    def inputs(self) -> dict[str, int]:
+        """The channels of each input that the network reads."""
+        both = {"rgb": 3, "ir": self.ir_channels}
+        return {self.fusion: both[self.fusion]} if self.fusion in both else both

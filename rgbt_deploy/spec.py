@@ -1,0 +1,100 @@
+"""The one description of a model's inputs and outputs. It travels from checkpoint to ONNX to engine."""
+
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any, Literal
+
+from rgbt_deploy.errors import InputError
+from rgbt_deploy.files import check_version
+from rgbt_deploy.frames.geometry import CANVASES, RESIZE_RULES, STRIDE, Size
+from rgbt_deploy.frames.rig import SAME_VIEW, Rig
+from rgbt_deploy.frames.thermal import ThermalMapping
+
+SPEC_VERSION = 1
+MAX_CLASSES = 4096
+MAX_SIDE = 4096
+MAX_BATCH = 256
+
+
+@dataclass(frozen=True)
+class Port:
+    """A named input or output. `channels` is its second axis; the batch and the size come from the spec."""
+
+    name: str
+    channels: int
+    dtype: str = "float32"
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Where the weights, or the weights that they were fine-tuned from, came from."""
+
+    source: str = "random initialisation"
+    licence: str | None = None
+
+
+@dataclass(frozen=True)
+class ModelSpec:
+    model: str
+    class_names: tuple[str, ...]
+    inputs: tuple[Port, ...]
+    outputs: tuple[Port, ...]
+    task: str = "detect"
+    postprocess: str = "nms"
+    train_size: int = 640  # the long side
+    frame_size: Size | None = None  # of the training frames, where known
+    size: Size | None = None  # of the network's input; None until exported
+    anchors: int = 0  # at that size
+    batch: int = 1  # the largest, if dynamic
+    dynamic_batch: bool = False
+    resize: str = "antialias"
+    canvas: str = "visible"
+    thermal: ThermalMapping = field(default_factory=ThermalMapping)
+    rig: Rig | Literal["same-view"] | None = None
+    missing_sensor: bool = False  # whether it was trained to work with either frame absent
+    origin: Origin = Origin()
+
+    def __post_init__(self) -> None:
+        if not 1 <= len(self.class_names) <= MAX_CLASSES:
+            raise InputError(f"A model has 1 to {MAX_CLASSES} classes, not {len(self.class_names)}.")
+        if not (isinstance(self.batch, int) and 1 <= self.batch <= MAX_BATCH):
+            raise InputError(f"batch is {self.batch!r}. Pass a whole number from 1 to {MAX_BATCH}.")
+        for side in (self.train_size, *(self.size or ())):
+            if not (isinstance(side, int) and 0 < side <= MAX_SIDE and side % STRIDE == 0):
+                raise InputError(
+                    f"imgsz has a side of {side!r}. Pass multiples of {STRIDE} up to {MAX_SIDE}, for example 480 640."
+                )
+        choices = {"resize": RESIZE_RULES, "canvas": CANVASES, "postprocess": ("nms",), "task": ("detect",)}
+        for name, known in choices.items():
+            if getattr(self, name) not in known:
+                raise InputError(f"{name} is {getattr(self, name)!r}. Choose from: {', '.join(known)}.")
+
+    def channels(self, name: str) -> int:
+        """The channels of the input `rgb` or `ir`; 0 if the model lacks it."""
+        return next((port.channels for port in self.inputs if port.name == name), 0)
+
+    @property
+    def dtype(self) -> str:
+        return self.inputs[0].dtype
+
+    def with_dtype(self, dtype: str) -> "ModelSpec":
+        return replace(self, inputs=tuple(replace(port, dtype=dtype) for port in self.inputs))
+
+    def to_dict(self) -> dict[str, Any]:
+        rig = self.rig.to_dict() if isinstance(self.rig, Rig) else self.rig
+        return {"version": SPEC_VERSION, **asdict(self), "rig": rig}
+
+    @classmethod
+    def from_dict(cls, stored: dict[str, Any]) -> "ModelSpec":
+        """Raises KeyError, TypeError or ValueError on a damaged description; the caller knows which file to name."""
+        fields = dict(stored)
+        check_version("description", fields.pop("version"), SPEC_VERSION)
+        fields["class_names"] = tuple(map(str, fields["class_names"]))
+        for name in ("inputs", "outputs"):
+            fields[name] = tuple(Port(**port) for port in fields[name])
+        for name in ("frame_size", "size"):
+            fields[name] = fields[name] and tuple(fields[name])
+        fields["thermal"] = ThermalMapping(**fields["thermal"])
+        fields["origin"] = Origin(**fields["origin"])
+        if fields["rig"] not in (None, SAME_VIEW):
+            fields["rig"] = Rig.from_dict(fields["rig"])
+        return cls(**fields)

@@ -1,0 +1,78 @@
+"""Our checkpoint format, and the one entry point that opens any checkpoint."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from rgbt_deploy.errors import InputError, ModelFileError
+from rgbt_deploy.files import PathLike, atomic_path, check_version, read_bytes
+from rgbt_deploy.nn.build import build
+from rgbt_deploy.nn.config import ModelConfig
+from rgbt_deploy.nn.fusion import Detector
+from rgbt_deploy.spec import ModelSpec
+from rgbt_deploy.weights.importer import import_checkpoint
+from rgbt_deploy.weights.layers import Unsupported
+from rgbt_deploy.weights.unpickle import ForeignCode, read_archive
+
+FORMAT = "rgbt-deploy"
+CHECKPOINT_VERSION = 1
+
+
+def save_model(model: Detector, path: PathLike, **extras: Any) -> None:
+    """Write a checkpoint that loads with `torch.load(weights_only=True)`. `extras` are tensors and plain values."""
+    checkpoint = {
+        "format": FORMAT,
+        "version": CHECKPOINT_VERSION,
+        "config": asdict(model.config),
+        "spec": model.spec.to_dict(),
+        "weights": {name: tensor.detach().cpu().contiguous() for name, tensor in model.state_dict().items()},
+        **extras,
+    }
+    with atomic_path(path) as partial, partial.open("wb") as file:
+        torch.save(checkpoint, file)
+
+
+def _restore(checkpoint: dict[str, Any]) -> Detector:
+    check_version("checkpoint", checkpoint["version"], CHECKPOINT_VERSION)
+    model = build(ModelConfig(**checkpoint["config"]))
+    model.load_state_dict(checkpoint["weights"])
+    model.spec = ModelSpec.from_dict(checkpoint["spec"])
+    return model
+
+
+def load_model(path: PathLike, *, modality: str | None = None) -> Detector:
+    """A float32 model in eval mode, from our checkpoint, the paper's or a plain Ultralytics one.
+
+    A foreign three-channel checkpoint does not say which camera it was trained on. It is taken as visible unless
+    `modality` is "ir".
+    """
+    if modality not in (None, "rgb", "ir"):
+        raise InputError(f"modality is {modality!r}. Pass 'rgb' or 'ir'.")
+    data = read_bytes(path, ModelFileError)
+    try:
+        checkpoint = read_archive(data)
+        if checkpoint.get("format") != FORMAT:
+            model = import_checkpoint(checkpoint, Path(path).name, modality)
+        elif modality in (None, checkpoint["config"]["fusion"]):
+            model = _restore(checkpoint)
+        else:
+            raise Unsupported(f"it says itself that it is a {checkpoint['spec']['model']}, so leave out modality")
+    except ForeignCode as error:
+        raise ModelFileError(
+            f"{path} names the Python object {error}, which no checkpoint needs. Nothing in it was run. "
+            "Get the file again from a source that you trust."
+        ) from error
+    except Unsupported as error:
+        raise ModelFileError(
+            f"{path} cannot be imported: {error}. Use a detection checkpoint of a listed network (docs/models.md)."
+        ) from error
+    except Exception as error:  # damaged data can lead the zip reader, the unpickler or torch to raise anything
+        raise ModelFileError(
+            f"{path} is not a whole checkpoint of rgbt-deploy, YOLOv11-RGBT or Ultralytics "
+            f"({type(error).__name__}: {error}). If it was cut off, copy it again."
+        ) from error
+    if broken := next((name for name, tensor in model.state_dict().items() if not tensor.isfinite().all()), None):
+        raise ModelFileError(f"{path} has NaN or infinite values in {broken}. Use a checkpoint from before training diverged.")
+    return model.eval()

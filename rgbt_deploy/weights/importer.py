@@ -1,0 +1,140 @@
+"""Import of a whole pickled model, as the paper's code and Ultralytics write it.
+
+The file's layers are joined into a graph by their source indices, and that graph is matched against the wiring of
+each network that we can build. The match is the key map, so a file that is wired any other way is refused.
+"""
+
+import inspect
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import product
+from typing import Any
+
+import torch
+
+from rgbt_deploy.frames.geometry import round_up
+from rgbt_deploy.nn.build import build, sketch
+from rgbt_deploy.nn.config import ModelConfig
+from rgbt_deploy.nn.families import FAMILIES
+from rgbt_deploy.nn.fusion import FUSIONS, Detector
+from rgbt_deploy.nn.wiring import Layer, Wire, layers_of
+from rgbt_deploy.spec import Origin
+from rgbt_deploy.weights.layers import BLOCKS, Unsupported, tensors
+from rgbt_deploy.weights.unpickle import Stub
+
+MAX_LAYERS = 400
+_PLAIN_INPUTS = {"RGB": 3, "Gray": 1, "RGBT": 4, "RGBRGB6C": 6}
+
+
+def _their_wiring(layers: list[Stub], channels: int, single: str) -> Wire:
+    rgb, ir = Wire("rgb"), Wire("ir")
+    stacked = Wire("concat", (rgb, ir)) if channels > 3 else Wire(single)
+    slices = {(0, 3): rgb, (3, channels): ir, (0, channels): stacked}
+    wires: list[Wire] = []
+    for index, layer in enumerate(layers):
+        sources = layer["f"] if isinstance(layer["f"], list | tuple) else [layer["f"]]
+        inputs = tuple(wires[source] for source in sources) if wires else (stacked,)
+        if layer.kind in BLOCKS:
+            wire = Wire(layer, inputs)
+        elif layer.kind in ("Identity", "Silence"):
+            wire = inputs[0]
+        elif layer.kind == "SilenceChannel" and inputs == (stacked,) and (layer["c_start"], layer["c_end"]) in slices:
+            wire = slices[layer["c_start"], layer["c_end"]]
+        elif layer.kind == "Concat" and layer["d"] == 1:
+            wire = Wire("concat", inputs)
+        elif layer.kind == "Upsample" and (layer["mode"], layer["scale_factor"]) == ("nearest", 2):
+            wire = Wire("up", inputs)
+        elif layer.kind == "ChannelToNumber" and inputs == (stacked,):
+            wire = Wire("to_batch", (rgb, ir))
+        elif layer.kind == "NumberToChannel":
+            wire = Wire("from_batch", inputs)
+        else:
+            raise Unsupported(f"layer {index} is a {layer.kind}")
+        wires.append(wire)
+    return wires[-1]
+
+
+def _match(ours: Wire, theirs: Wire) -> dict[Layer, Stub] | None:
+    """Which of their layers each of ours is, if the two graphs are the same."""
+    pairs: dict[Layer, Stub] = {}
+    pending, seen = [(ours, theirs)], set()
+    while pending:
+        if (pair := pending.pop()) in seen:
+            continue
+        seen.add(pair)
+        mine, other = pair[0].step, pair[1].step
+        if isinstance(mine, Layer) and isinstance(other, Stub):
+            same = BLOCKS[other.kind][0] is mine.block and pairs.setdefault(mine, other) is other
+        else:
+            same = mine == other
+        if not same or len(pair[0].inputs) != len(pair[1].inputs):
+            return None
+        pending += zip(pair[0].inputs, pair[1].inputs)
+    return pairs
+
+
+def _departures(layer: Layer, stored: Stub) -> dict[str, Any]:
+    defaults = {name: parameter.default for name, parameter in inspect.signature(layer.block).parameters.items()}
+    expected = defaults | layer.options
+    return {name: value for name, value in BLOCKS[stored.kind][1](stored).items() if value != expected[name]}
+
+
+def _candidates(wiring: Wire, classes: int, ir_channels: int) -> Iterator[tuple[ModelConfig, dict[str, Stub]]]:
+    """Every network that is wired like the file, with the file's layers by our names."""
+    for (family, kind), fusion, main in product(FAMILIES.items(), FUSIONS, ("ir", "rgb")):
+        for scale in kind.scales if fusion == "mcf" or main == "ir" else ():
+            config = ModelConfig(family, scale, fusion, classes, ir_channels, main)
+            model = sketch(config)
+            if (pairs := _match(model(Wire("rgb"), Wire("ir")), wiring)) is None:
+                break  # scales differ only in their layers' options
+            layers = layers_of(model)
+            changed = {name: _departures(layer, pairs[layer]) for name, layer in layers.items()}
+            config = replace(config, layers={name: options for name, options in changed.items() if options})
+            yield config, {name: pairs[layer] for name, layer in layers.items()}
+
+
+def _input_channels(root: Stub) -> int:
+    """From the tensors where the first layer is a convolution: Ultralytics' own `ch` entry has changed its name."""
+    first = next(iter(root["model"].children.values()))
+    return int(first["conv.weight"].shape[1] if first.kind == "Conv" else root["yaml"]["ch"])
+
+
+def import_checkpoint(checkpoint: dict[str, Any], file_name: str, modality: str | None) -> Detector:
+    """Raises Unsupported, or whatever a damaged checkpoint leads to."""
+    root = checkpoint.get("ema") or checkpoint["model"]
+    layers = list(root["model"].children.values())
+    if len(layers) > MAX_LAYERS:
+        raise Unsupported(f"it has {len(layers)} layers")
+    settings = checkpoint.get("train_args") or root.state.get("args") or {}
+    settings = settings.state if isinstance(settings, Stub) else settings
+    channels, preparation = _input_channels(root), settings.get("use_simotm")
+    if channels not in _PLAIN_INPUTS.values():
+        raise Unsupported(f"its input has {channels} channels")
+    if channels <= 3 and preparation not in (None, *_PLAIN_INPUTS):
+        raise Unsupported(f"it was trained on frames prepared by use_simotm={preparation!r}; only RGB and Gray are read")
+    if modality and (channels > 3 or (channels, modality) == (1, "rgb")):
+        raise Unsupported(f"its input has {channels} channels, so it cannot be read with modality={modality!r}")
+    single = modality or ("ir" if channels == 1 else "rgb")
+    ir_channels = channels - 3 if channels > 3 else channels if single == "ir" else 1
+
+    wiring = _their_wiring(layers, channels, single)
+    classes = int(layers[-1]["nc"])
+    found = list(_candidates(wiring, classes, ir_channels))
+    if not found:
+        raise Unsupported(f"its layers are not wired like any fusion mode of {', '.join(FAMILIES)}")
+    config, stored = min(found, key=lambda candidate: sum(map(len, candidate[0].layers.values())))
+
+    names = root.state.get("names") or {}
+    names = names if isinstance(names, dict) else dict(enumerate(names))
+    model = build(config, [names.get(index, names.get(str(index), index)) for index in range(classes)])
+    if tuple(layers[-1]["stride"].tolist()) != model.head.strides:
+        raise Unsupported(f"its head has the strides {layers[-1]['stride'].tolist()}")
+    state = dict(item for name, layer in stored.items() for item in tensors(model.get_submodule(name), layer, name))
+    model.load_state_dict(state)
+    model.spec = replace(
+        model.spec,
+        train_size=round_up(int(torch.as_tensor(settings.get("imgsz") or 640).max())),
+        resize="linear",
+        origin=Origin(f"imported from {file_name}", str(checkpoint.get("license") or "AGPL-3.0")),
+    )
+    return model

@@ -1,0 +1,138 @@
+import pickle
+import sys
+import zipfile
+
+import numpy as np
+import pytest
+import torch
+
+from rgbt_deploy import ModelFileError, load_model, save_model
+from rgbt_deploy.weights.importer import import_checkpoint
+from rgbt_deploy.weights.layers import Unsupported
+from rgbt_deploy.weights.unpickle import read_archive
+from tests.models import lively_model
+from tests.shared import YOLO11_CHECKPOINTS, assert_parity, parity_cases, shared, unpack_checkpoint
+
+
+def run(model, bgr, ir):
+    def planes(frame, channels):
+        frame = np.dstack([frame] * channels) if frame.ndim == 2 else frame
+        return torch.from_numpy(frame[..., ::-1].transpose(2, 0, 1) / np.float32(255))[None]
+
+    with torch.no_grad():
+        return model.eval()(planes(bgr, 3), planes(ir, model.config.ir_channels)).numpy()
+
+
+@pytest.fixture
+def stored(tmp_path):
+    """Opens a checkpoint as stubs, for a test to alter: the checkpoint, and its layers by index."""
+
+    def open_checkpoint(name):
+        checkpoint = read_archive(unpack_checkpoint(name, tmp_path).read_bytes())
+        return checkpoint, list(checkpoint["model"]["model"].children.values())
+
+    return open_checkpoint
+
+
+@pytest.mark.parametrize("name", YOLO11_CHECKPOINTS)
+def test_imported_models_give_the_papers_output(name, tmp_path):
+    model = load_model(unpack_checkpoint(name, tmp_path))
+    assert model.spec.model == name.replace("single", "rgb").replace("-6ch", "").replace("-interrupted", "")
+    for bgr, ir, expected in parity_cases(name):
+        assert_parity(run(model, bgr, ir), expected)
+    assert "ultralytics" not in sys.modules
+
+
+def test_the_file_describes_itself():
+    spec = load_model(shared("weights/best.pt")).spec
+    assert (spec.class_names, spec.train_size) == (("person", "bicycle", "car"), 640)
+    assert spec.origin.licence.startswith("AGPL-3.0")
+    coco = load_model(shared("weights/yolo11n_coco.pt"))
+    assert (coco.spec.model, len(coco.spec.class_names)) == ("yolo11n-rgb", 80)
+
+
+def test_a_three_channel_model_can_be_read_as_thermal(tmp_path):
+    model = load_model(unpack_checkpoint("yolo11n-single", tmp_path), modality="ir")
+    bgr, _, expected = parity_cases("yolo11n-single")[0]
+    assert model.config.inputs == {"ir": 3}
+    assert_parity(run(model, np.zeros_like(bgr), bgr), expected)
+
+
+def test_mcf_with_visible_as_main(stored):
+    checkpoint, layers = stored("yolo11n-mcf-6ch")
+    layers[1].state.update(c_start=0, c_end=3)
+    layers[7].state.update(c_start=3, c_end=6)
+    model = import_checkpoint(checkpoint, "m.pt", None)
+    bgr, ir, expected = parity_cases("yolo11n-mcf-6ch")[1]
+    assert model.config.main == "rgb"
+    assert_parity(run(model, ir, bgr), expected)
+
+
+def test_layers_that_depart_from_the_family_survive_our_own_format(stored, tmp_path):
+    checkpoint, layers = stored("yolo11n-late")
+    layers[27].state["_modules"]["m"] = layers[8]["m"]  # a deep unit in the neck, as in the paper's tables
+    model = import_checkpoint(checkpoint, "m.pt", None)
+    assert model.config.layers["rgb.top_down.p4"] == {"deep": True}
+    save_model(model, tmp_path / "own.pt")
+    bgr, ir, _ = parity_cases("yolo11n-late")[0]
+    assert np.array_equal(run(load_model(tmp_path / "own.pt"), bgr, ir), run(model, bgr, ir))
+
+
+def test_a_checkpoint_saved_with_batchnorm_folded(stored):
+    checkpoint, layers = stored("yolo11n-mid-p3")
+    conv, norm = layers[2]["conv"], layers[2].state["_modules"].pop("bn")
+    gain = norm["weight"].float() / (norm["running_var"].float() + 1e-3).sqrt()
+    conv.state["_parameters"].update(
+        weight=conv["weight"] * gain[:, None, None, None], bias=norm["bias"] - norm["running_mean"] * gain
+    )
+    bgr, ir, expected = parity_cases("yolo11n-mid-p3")[0]
+    assert_parity(run(import_checkpoint(checkpoint, "m.pt", None), bgr, ir), expected)
+
+
+@pytest.mark.parametrize(
+    ("alter", "message"),
+    [
+        (lambda checkpoint, layers: layers[12].state.update(f=[-1, 5]), "not wired like"),
+        (lambda checkpoint, layers: layers[3]["conv"].state.update(stride=(1, 1)), r"stride \(1, 1\)"),
+        (lambda checkpoint, layers: setattr(layers[0]["act"], "kind", "ReLU"), "ReLU where SiLU"),
+        (lambda checkpoint, layers: setattr(layers[2], "kind", "Mystery"), "layer 2 is a Mystery"),
+        (lambda checkpoint, layers: checkpoint["train_args"].update(use_simotm="SimOTMBBS"), "use_simotm='SimOTMBBS'"),
+    ],
+)
+def test_what_we_would_compute_differently_is_refused_by_name(stored, alter, message):
+    checkpoint, layers = stored("yolo11n-single")
+    alter(checkpoint, layers)
+    with pytest.raises(Unsupported, match=message):
+        import_checkpoint(checkpoint, "m.pt", None)
+
+
+def test_a_pickle_that_names_other_code_is_refused_and_not_run(tmp_path):
+    class Payload:
+        def __reduce__(self):
+            return open, (str(tmp_path / "ran"), "w")
+
+    with zipfile.ZipFile(tmp_path / "bad.pt", "w") as archive:
+        archive.writestr("bad/data.pkl", pickle.dumps({"model": Payload()}))
+    with pytest.raises(ModelFileError, match=r"bad\.pt names the Python object _?io\.open"):
+        load_model(tmp_path / "bad.pt")
+    assert not (tmp_path / "ran").exists()
+
+
+def test_our_checkpoint_round_trips_and_loads_weights_only(tmp_path):
+    model = lively_model("mcf", main="rgb")
+    save_model(model, tmp_path / "m.pt")
+    again = load_model(tmp_path / "m.pt")
+    assert (again.spec, again.config) == (model.spec, model.config)
+    assert all(torch.equal(value, again.state_dict()[key]) for key, value in model.state_dict().items())
+    checkpoint = torch.load(tmp_path / "m.pt", weights_only=True)
+    torch.save({**checkpoint, "version": 99}, tmp_path / "newer.pt")
+    with pytest.raises(ModelFileError, match=r"version 99.*upgrade"):
+        load_model(tmp_path / "newer.pt")
+
+
+def test_diverged_weights_are_refused(tmp_path):
+    model = lively_model("rgb")
+    model.head.box[0][2].weight.data[0] = float("nan")
+    save_model(model, tmp_path / "m.pt")
+    with pytest.raises(ModelFileError, match=r"NaN.*head\.box\.0\.2\.weight"):
+        load_model(tmp_path / "m.pt")
