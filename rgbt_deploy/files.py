@@ -35,7 +35,9 @@ def atomic_path(path: PathLike) -> Iterator[Path]:
         finally:
             partial.unlink(missing_ok=True)
     except OSError as cause:
-        raise InputError(f"Cannot write {path}: {cause.strerror or cause}. Free some space or choose another path.") from cause
+        raise InputError(
+            f"Cannot write {path}: {cause.strerror or cause}. Free some space or choose another path."
+        ) from cause
 
 
 def write_bytes(path: PathLike, data: bytes) -> None:
@@ -57,4 +59,6 @@ def cache_dir() -> Path:
 def check_version(what: str, found: object, newest: int) -> None:
     """Raise ValueError unless `found` is a format version that this release reads."""
     if not isinstance(found, int) or not 1 <= found <= newest:
-        raise ValueError(f"its {what} format is version {found!r} and this release reads up to {newest}; upgrade rgbt-deploy")
+        raise ValueError(
+            f"its {what} format is version {found!r} and this release reads up to {newest}; upgrade rgbt-deploy"
+        )

@@ -1,5 +1,7 @@
 """The one description of a model's inputs and outputs. It travels from checkpoint to ONNX to engine."""
 
+import operator
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal
 
@@ -98,3 +100,16 @@ class ModelSpec:
         if fields["rig"] not in (None, SAME_VIEW):
             fields["rig"] = Rig.from_dict(fields["rig"])
         return cls(**fields)
+
+
+def as_imgsz(imgsz: Any) -> int | Size | None:
+    """What a user passed as `imgsz`: a long side, (H, W) or None."""
+    if imgsz is None:
+        return None
+    try:
+        sides = [operator.index(side) for side in (imgsz if isinstance(imgsz, Iterable) else [imgsz])]
+    except TypeError:
+        sides = []
+    if len(sides) not in (1, 2) or min(sides) < 1:
+        raise InputError(f"imgsz is {imgsz!r}. Pass a long side like 640, or height and width like 480 640.")
+    return sides[0] if len(sides) == 1 else (sides[0], sides[1])

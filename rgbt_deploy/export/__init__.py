@@ -1,1 +1,48 @@
-def export(): ...
+"""From a checkpoint or an ONNX file to checked ONNX, TensorRT and native files."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from rgbt_deploy.files import PathLike
+    from rgbt_deploy.frames.rig import Rig
+    from rgbt_deploy.frames.thermal import ThermalMapping
+    from rgbt_deploy.nn.fusion import Detector
+
+
+@dataclass
+class Exported:
+    files: dict[str, Path] = field(default_factory=dict)  # by format
+    notes: list[str] = field(default_factory=list)  # what was left out or left unchecked, and hints
+
+
+def export(
+    weights: "PathLike | Detector",
+    *,
+    format: str | Iterable[str] | None = None,
+    fp16: bool = False,
+    imgsz: Any = None,
+    batch: int | None = None,
+    dynamic: bool = False,
+    output: "PathLike | None" = None,
+    arch: str | None = None,
+    rig: "Rig | PathLike | None" = None,
+    thermal: "ThermalMapping | None" = None,
+    modality: str | None = None,
+) -> Exported:
+    """Export a model, check each file against it, and only then put the files in place. See docs/export.md.
+
+    With no `format` ("onnx", "engine", "native"), writes the ONNX file and every engine that this machine can build
+    and run. `batch` is fixed, or with `dynamic` the largest. `arch`, like "sm_87", builds a native engine for
+    another GPU.
+    """
+    from rgbt_deploy.export.source import prepare_source
+    from rgbt_deploy.export.targets import plan_targets, write_targets
+
+    result = Exported()
+    targets = plan_targets(weights, format, output, arch, result.notes)
+    source = prepare_source(weights, fp16, imgsz, batch, dynamic, rig, thermal, modality, result.notes)
+    result.files = write_targets(source, targets, result.notes)
+    return result

@@ -26,7 +26,11 @@ def _from_pil(image: Any) -> np.ndarray:
         return np.asarray(image).astype(np.uint16)  # how Pillow before 10.3 opens a 16-bit PNG
     if image.mode.startswith(("I", "F")):
         return np.asarray(image)
-    return np.asarray(image.convert("L")) if image.mode in ("1", "L", "LA") else np.asarray(image.convert("RGB"))[..., ::-1]
+    return (
+        np.asarray(image.convert("L"))
+        if image.mode in ("1", "L", "LA")
+        else np.asarray(image.convert("RGB"))[..., ::-1]
+    )
 
 
 def _load(source: Any, name: str, bgr: bool) -> tuple[Frame, bool]:
@@ -45,7 +49,9 @@ def _load(source: Any, name: str, bgr: bool) -> tuple[Frame, bool]:
     elif hasattr(source, "__array__"):
         return _load(np.asarray(source), name, bgr)
     else:
-        raise InputError(f"{name} is a {type(source).__name__}. Pass a NumPy array, a path, a PIL image or a device array.")
+        raise InputError(
+            f"{name} is a {type(source).__name__}. Pass a NumPy array, a path, a PIL image or a device array."
+        )
     return (image if bgr or image.ndim == 2 else image[..., ::-1]), True
 
 

@@ -17,7 +17,9 @@ def draw_boxes(picture: np.ndarray, boxes: np.ndarray, class_ids: np.ndarray, ca
     canvas = cv2.cvtColor(picture, cv2.COLOR_GRAY2BGR) if picture.ndim == 2 else picture.copy()
     thickness = max(round(max(canvas.shape) / 500), 1)
     font, font_size = cv2.FONT_HERSHEY_SIMPLEX, 0.4 * thickness
-    for (x1, y1, x2, y2), class_id, caption in reversed(list(zip(np.rint(boxes).astype(int).tolist(), class_ids, captions))):
+    for (x1, y1, x2, y2), class_id, caption in reversed(
+        list(zip(np.rint(boxes).astype(int).tolist(), class_ids, captions))
+    ):
         colour = _colour(int(class_id))
         cv2.rectangle(canvas, (x1, y1), (x2, y2), colour, thickness)
         (width, height), below = cv2.getTextSize(caption, font, font_size, thickness)

@@ -129,7 +129,9 @@ def _overlap(rig: Rig) -> Rect:
     height, width = rig.ir_size
     x1, y1, x2, y2 = np.rint(rig.map_boxes(np.array([[0, 0, width, height]], float), "rgb")[0]).astype(int).tolist()
     if x2 <= x1 or y2 <= y1:
-        raise InputError("The rig puts the thermal frame wholly outside the visible one. Measure it again with rgbt-register.")
+        raise InputError(
+            "The rig puts the thermal frame wholly outside the visible one. Measure it again with rgbt-register."
+        )
     return Rect(x1, y1, x2 - x1, y2 - y1)
 
 

@@ -8,6 +8,9 @@ import numpy as np
 from rgbt_deploy.frames.geometry import PAD_VALUE, Placement, Size, uses_area
 from rgbt_deploy.frames.thermal import ThermalMapping
 
+_UNIT = np.float32(1 / 255)
+_HALVES = (np.arange(256, dtype=np.float32) * _UNIT).astype(np.float16).view(np.uint16)
+
 
 def resize(image: np.ndarray, size: Size, rule: str) -> np.ndarray:
     if image.shape[:2] == size:
@@ -43,6 +46,11 @@ def write_planes(picture: np.ndarray, placement: Placement, bgr: bool, out: np.n
     if (height, width) != placement.size:
         below, right = placement.size[0] - height - top, placement.size[1] - width - left
         picture = cv2.copyMakeBorder(picture, top, below, left, right, cv2.BORDER_CONSTANT, value=(PAD_VALUE,) * 3)
-    planes: Sequence[np.ndarray] = cv2.split(picture)[:: -1 if bgr else 1] if picture.ndim == 3 else [picture] * len(out)
+    planes: Sequence[np.ndarray] = (
+        cv2.split(picture)[:: -1 if bgr else 1] if picture.ndim == 3 else [picture] * len(out)
+    )
     for plane, target in zip(planes, out):
-        np.multiply(plane, np.float32(1 / 255), out=target, dtype=np.float32)
+        if out.dtype == np.float32:
+            np.multiply(plane, _UNIT, out=target, dtype=np.float32)
+        else:  # NumPy converts to float16 several times slower than this looks it up
+            cv2.LUT(plane, _HALVES, dst=target.view(np.uint16))

@@ -30,7 +30,9 @@ class ThermalMapping:
         if top is None:
             raise InputError(f"The thermal mode is {self.mode!r}. Choose percentile or fixed.")
         if not 0 <= self.low < self.high <= top:
-            raise InputError(f"A {self.mode} thermal mapping needs 0 <= low < high <= {top}, not {self.low} and {self.high}.")
+            raise InputError(
+                f"A {self.mode} thermal mapping needs 0 <= low < high <= {top}, not {self.low} and {self.high}."
+            )
         if self.mode == "fixed" and (self.low % 1 or self.high % 1):
             raise InputError(f"A fixed thermal mapping takes whole counts, not {self.low} and {self.high}.")
         if not (isinstance(self.min_range, int) and 1 <= self.min_range < COUNTS):

@@ -74,5 +74,7 @@ def load_model(path: PathLike, *, modality: str | None = None) -> Detector:
             f"({type(error).__name__}: {error}). If it was cut off, copy it again."
         ) from error
     if broken := next((name for name, tensor in model.state_dict().items() if not tensor.isfinite().all()), None):
-        raise ModelFileError(f"{path} has NaN or infinite values in {broken}. Use a checkpoint from before training diverged.")
+        raise ModelFileError(
+            f"{path} has NaN or infinite values in {broken}. Use a checkpoint from before training diverged."
+        )
     return model.eval()

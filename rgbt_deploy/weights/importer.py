@@ -111,7 +111,9 @@ def import_checkpoint(checkpoint: dict[str, Any], file_name: str, modality: str 
     if channels not in _PLAIN_INPUTS.values():
         raise Unsupported(f"its input has {channels} channels")
     if channels <= 3 and preparation not in (None, *_PLAIN_INPUTS):
-        raise Unsupported(f"it was trained on frames prepared by use_simotm={preparation!r}; only RGB and Gray are read")
+        raise Unsupported(
+            f"it was trained on frames prepared by use_simotm={preparation!r}; only RGB and Gray are read"
+        )
     if modality and (channels > 3 or (channels, modality) == (1, "rgb")):
         raise Unsupported(f"its input has {channels} channels, so it cannot be read with modality={modality!r}")
     single = modality or ("ir" if channels == 1 else "rgb")

@@ -47,7 +47,18 @@ BLOCKS: dict[str, tuple[type[nn.Module], Callable[[Stub], dict[str, Any]]]] = {
 }
 _RENAMED = {"box": "cv2", "cls": "cv3"}
 # Settings that change a layer's result without changing the shape of any tensor.
-_SETTINGS = ("stride", "padding", "dilation", "groups", "kernel_size", "padding_mode", "ceil_mode", "eps", "add", "num_heads")
+_SETTINGS = (
+    "stride",
+    "padding",
+    "dilation",
+    "groups",
+    "kernel_size",
+    "padding_mode",
+    "ceil_mode",
+    "eps",
+    "add",
+    "num_heads",
+)
 
 
 def _unfolded(conv: Stub, norm: nn.BatchNorm2d) -> dict[str, Tensor]:

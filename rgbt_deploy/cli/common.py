@@ -1,0 +1,69 @@
+"""What the commands share: options, printing, and turning our errors into one message and exit status 2."""
+
+import sys
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from rgbt_deploy.errors import InputError, RGBTError
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+    from rgbt_deploy.frames.thermal import ThermalMapping
+
+Device = Annotated[str, typer.Option(help="auto, cpu, cuda or cuda:N.")]
+ImageSize = Annotated[
+    list[int] | None, typer.Option("--imgsz", metavar="H W", help="Height and width, or a long side.")
+]
+Modality = Annotated[
+    str | None, typer.Option(help="ir, if a foreign 3-channel checkpoint was trained on thermal frames.")
+]
+RigFile = Annotated[str | None, typer.Option("--rig", help="A rig.json, or same-view if both frames cover one view.")]
+ThermalRange = Annotated[
+    list[int] | None,
+    typer.Option(metavar="LOW HIGH", help="Map these 16-bit counts to black and white in every frame."),
+]
+Invert = Annotated[bool, typer.Option("--invert", help="The thermal camera is black-hot.")]
+
+
+def console() -> "Console":
+    """Prints file and class names as they are: no markup, no emoji codes, no wrapping of paths."""
+    from rich.console import Console
+
+    return Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
+
+
+def thermal_mapping(counts: list[int] | None, invert: bool) -> "ThermalMapping | None":
+    from rgbt_deploy.frames.thermal import ThermalMapping
+
+    if not counts:
+        return ThermalMapping(invert=True) if invert else None
+    if len(counts) != 2:
+        raise InputError(f"--thermal-range has {len(counts)} values. Pass two counts, like --thermal-range 7000 9000.")
+    return ThermalMapping("fixed", counts[0], counts[1], invert=invert)
+
+
+def _repeat_options(arguments: Sequence[str], names: Sequence[str]) -> list[str]:
+    """`--imgsz 480 640` as `--imgsz 480 --imgsz 640`, since Typer's options take a fixed number of values."""
+    spread: list[str] = []
+    option = None
+    for argument in arguments:
+        if argument.startswith("--"):
+            option = name if (name := argument.partition("=")[0]) in names else None
+        elif option and spread[-1] != option:
+            spread.append(option)
+        spread.append(argument)
+    return spread
+
+
+def run(command: Callable[..., Any], arguments: Sequence[str] | None = None, name: str | None = None) -> None:
+    app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+    app.command()(command)
+    lists = [p.opts[0] for p in typer.main.get_command(app).params if getattr(p, "multiple", False)]
+    try:
+        app(_repeat_options(sys.argv[1:] if arguments is None else arguments, lists), prog_name=name)
+    except RGBTError as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(2)

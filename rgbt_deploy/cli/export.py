@@ -1,0 +1,47 @@
+"""rgbt-export"""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from rgbt_deploy.cli import common
+from rgbt_deploy.export import export
+
+
+def command(
+    weights: Annotated[Path, Option(help="A checkpoint (.pt), or an .onnx file from this command.")],
+    fp16: Annotated[bool, Option("--fp16", help="Run the network in half precision.")] = False,
+    format: Annotated[str | None, Option(help="Any of onnx,engine,native. Default: all that run here.")] = None,
+    imgsz: common.ImageSize = None,
+    batch: Annotated[int | None, Option(help="Pairs per run. Default: 1, or 8 with --dynamic.")] = None,
+    dynamic: Annotated[bool, Option("--dynamic", help="Accept any batch up to --batch without padding it.")] = False,
+    output: Annotated[str | None, Option(help="A file or folder. Default: beside the weights.")] = None,
+    arch: Annotated[str | None, Option(help="Build the native engine for another GPU, like sm_87.")] = None,
+    rig: common.RigFile = None,
+    thermal_range: common.ThermalRange = None,
+    invert: common.Invert = False,
+    modality: common.Modality = None,
+) -> None:
+    """Export a model to ONNX, a TensorRT engine and a native engine, and check each against it."""
+    result = export(
+        weights,
+        format=format,
+        fp16=fp16,
+        imgsz=imgsz or None,
+        batch=batch,
+        dynamic=dynamic,
+        output=output,
+        arch=arch,
+        rig=rig,
+        thermal=common.thermal_mapping(thermal_range, invert),
+        modality=modality,
+    )
+    for path in result.files.values():
+        print(f"Wrote {path} ({path.stat().st_size / 1e6:.1f} MB)")
+    for note in result.notes:
+        print(note)
+
+
+def main() -> None:
+    common.run(command)

@@ -1,0 +1,84 @@
+"""ONNX files: tracing a model into one, and the metadata that they carry."""
+
+import io
+import warnings
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import onnx
+from google.protobuf.message import DecodeError
+
+from rgbt_deploy.errors import ModelFileError, require
+from rgbt_deploy.files import PathLike, read_bytes
+from rgbt_deploy.frames.pair import network_inputs
+from rgbt_deploy.frames.probe import probe_pair
+from rgbt_deploy.runtime.metadata import ONNX_KEY, Metadata, Reference
+from rgbt_deploy.spec import ModelSpec
+
+if TYPE_CHECKING:
+    from rgbt_deploy.nn.fusion import Detector
+
+OPSET = 17  # the newest that TensorRT 8.6 reads
+IR_VERSION = 8  # JetPack 6's tools refuse newer ones
+_SEED = 0
+_STORED_BOXES, _STORED_SCORES = 1 << 16, 1 << 18
+
+
+def trace(model: "Detector", spec: ModelSpec) -> tuple[onnx.ModelProto, Metadata]:
+    """A float32 graph with a free batch axis, and the model's own output to check it against."""
+    import torch
+
+    from rgbt_deploy.nn.build import folded
+
+    optimizer = require("onnxscript.optimizer", "Exporting a checkpoint", "train")
+    model = folded(model).cpu()
+    inputs = {name: torch.from_numpy(batch) for name, batch in network_inputs(spec, probe_pair(spec, _SEED)).items()}
+    expected = model(**inputs)[0].numpy()
+
+    traced, names = io.BytesIO(), [*inputs, "predictions"]
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # the tracer warns of each size that becomes a constant, which is the aim
+        # The TorchScript exporter writes opset 17 itself; the torch.export one starts at 18 and is far slower.
+        torch.onnx.export(
+            model,
+            tuple(inputs.values()),
+            traced,  # type: ignore[arg-type]
+            input_names=names[:-1],
+            output_names=names[-1:],
+            dynamic_axes={name: {0: "batch"} for name in names},
+            opset_version=OPSET,
+            dynamo=False,
+        )
+    graph = onnx.load_from_string(traced.getvalue())
+    graph = optimizer.optimize(graph, input_size_limit=1 << 22, output_size_limit=1 << 22)
+    graph.ir_version = IR_VERSION
+    for entry in (*graph.graph.node, *graph.graph.initializer, *graph.graph.input, *graph.graph.output, graph.graph):
+        entry.ClearField("metadata_props")  # an IR 10 field
+    del graph.graph.value_info[:]
+    for axis, side in zip(graph.graph.output[0].type.tensor_type.shape.dim[1:], expected.shape):
+        axis.dim_value = side
+    return graph, Metadata(replace(spec, anchors=expected.shape[1]), Reference.of(expected, _SEED))
+
+
+def describe(graph: onnx.ModelProto, metadata: Metadata) -> None:
+    """Store the metadata in the graph, and give the graph the batch axis that it states."""
+    for port in (*graph.graph.input, *graph.graph.output):
+        axis = port.type.tensor_type.shape.dim[0]
+        if metadata.spec.dynamic_batch:
+            axis.dim_param = "batch"
+        else:
+            axis.dim_value = metadata.spec.batch
+    stored = replace(metadata, reference=metadata.reference.sample(_STORED_BOXES, _STORED_SCORES))
+    onnx.helper.set_model_props(graph, {ONNX_KEY: stored.to_json()})
+    graph.producer_name, graph.producer_version = "rgbt-deploy", ""
+
+
+def read(path: PathLike) -> tuple[onnx.ModelProto, Metadata]:
+    try:
+        graph = onnx.load_from_string(read_bytes(path, ModelFileError))
+        onnx.checker.check_model(graph)
+    except (DecodeError, onnx.checker.ValidationError, UnicodeDecodeError) as error:
+        raise ModelFileError(
+            f"{path} is not a whole ONNX model ({error}). If it was cut off, copy it again."
+        ) from error
+    return graph, Metadata.from_json({entry.key: entry.value for entry in graph.metadata_props}.get(ONNX_KEY), path)

@@ -1,0 +1,85 @@
+"""The ONNX graph that every format is built from, with the user's choices applied."""
+
+import os
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import onnx
+
+from rgbt_deploy.errors import InputError, ModelFileError, require
+from rgbt_deploy.export import onnx_file
+from rgbt_deploy.export.precision import to_float16
+from rgbt_deploy.frames.geometry import Size, padded_size, place
+from rgbt_deploy.frames.rig import Rig, as_rig
+from rgbt_deploy.frames.thermal import ThermalMapping
+from rgbt_deploy.runtime.metadata import Metadata
+from rgbt_deploy.spec import ModelSpec, as_imgsz
+
+DYNAMIC_BATCH = 8  # the largest batch of a dynamic export, unless told
+
+
+class Source(NamedTuple):
+    graph: onnx.ModelProto
+    metadata: Metadata
+
+
+def _input_size(spec: ModelSpec, imgsz: int | Size | None, notes: list[str]) -> Size:
+    if isinstance(imgsz, tuple):
+        return imgsz
+    side = replace(spec, train_size=imgsz or spec.train_size).train_size
+    if isinstance(spec.rig, Rig):
+        return place(side, None, None, spec.rig, spec.canvas).size
+    if spec.frame_size:
+        return padded_size(spec.frame_size, side)
+    notes.append(
+        f"The checkpoint records no frame shape, so the input is {side}x{side}. Your cameras' shape is faster and "
+        "usually more accurate: for 640x480 frames, pass --imgsz 480 640."
+    )
+    return side, side
+
+
+def prepare_source(
+    weights: Any,
+    fp16: bool,
+    imgsz: Any,
+    batch: int | None,
+    dynamic: bool,
+    rig: Any,
+    thermal: ThermalMapping | None,
+    modality: str | None,
+    notes: list[str],
+) -> Source:
+    imgsz, rig = as_imgsz(imgsz), as_rig(rig)
+
+    def with_choices(spec: ModelSpec) -> ModelSpec:
+        if batch is not None or dynamic:
+            spec = replace(spec, batch=DYNAMIC_BATCH if batch is None else batch, dynamic_batch=dynamic)
+        return replace(spec, rig=rig or spec.rig, thermal=thermal or spec.thermal)
+
+    suffix = Path(weights).suffix.lower() if isinstance(weights, str | os.PathLike) else None
+    if suffix == ".onnx":
+        graph, metadata = onnx_file.read(weights)
+        metadata = replace(metadata, spec=with_choices(metadata.spec))
+        height, width = size = metadata.spec.size or (0, 0)
+        if imgsz not in (None, size, max(size)) or modality:
+            raise InputError(
+                f"{weights} is fixed at {height}x{width} and to its sensors. To change either, export from the checkpoint."
+            )
+    elif suffix in (".engine", ".plan", ".rgbt"):
+        raise ModelFileError(
+            f"{weights} is a built engine, which cannot be exported again. Pass the .pt or .onnx file."
+        )
+    else:
+        require("torch", "Exporting a checkpoint", "train")
+        from rgbt_deploy.weights.checkpoint import load_model
+
+        model = weights if suffix is None else load_model(weights, modality=modality)
+        spec = with_choices(model.spec)
+        graph, metadata = onnx_file.trace(model, replace(spec, size=_input_size(spec, imgsz, notes)))
+
+    if fp16 and metadata.spec.dtype != "float16":
+        to_float16(graph)
+        metadata = replace(metadata, spec=metadata.spec.with_dtype("float16"))
+    onnx_file.describe(graph, metadata)
+    return Source(graph, metadata)

@@ -1,0 +1,61 @@
+"""A checked pair of frames, with all that is needed to turn it into a network's input."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rgbt_deploy.errors import InputError
+from rgbt_deploy.frames.check import Frame, check_pair
+from rgbt_deploy.frames.geometry import Placement, place
+from rgbt_deploy.frames.prepare import align, thermal_picture, write_planes
+from rgbt_deploy.frames.thermal import ThermalMapping
+from rgbt_deploy.spec import ModelSpec
+
+
+class Pair(NamedTuple):
+    rgb: Frame | None  # None if missing, or if the model does not read it
+    ir: Frame | None
+    placement: Placement
+    thermal: ThermalMapping
+    bgr: bool
+
+
+def make_pair(spec: ModelSpec, rgb: Any, ir: Any, bgr: bool = True) -> Pair:
+    """Check what a caller passed against what the model needs."""
+    frames = dict(zip(("rgb", "ir"), check_pair(rgb, ir, bgr)))
+    read = {port.name: frames[port.name] for port in spec.inputs}
+    missing = [name for name, frame in read.items() if frame is None]
+    if len(missing) == len(read):
+        raise InputError(f"{spec.model} reads {' and '.join(read)}, but got None. Pass the frames as (rgb, ir).")
+    if missing and not spec.missing_sensor:
+        raise InputError(
+            f"{missing[0]} is None, but this {spec.model} was not trained to work with a sensor missing. "
+            "Pass both frames, or fine-tune it with rgbt-train, which teaches that by default."
+        )
+    rgb_size, ir_size = (None if frame is None else (frame.shape[0], frame.shape[1]) for frame in frames.values())
+    if "ir" not in read and spec.canvas == "visible" and not spec.rig:
+        ir_size = None  # it has no bearing on the result, whatever its shape
+    placement = place(spec.size or spec.train_size, rgb_size, ir_size, spec.rig, spec.canvas, spec.resize)
+    return Pair(read.get("rgb"), read.get("ir"), placement, spec.thermal, bgr)
+
+
+def aligned_picture(spec: ModelSpec, pair: Pair, name: str) -> np.ndarray:
+    """The 8-bit frame of one input as it fills the inner rectangle: HxW or HxWx3. The pair must be on the host."""
+    frame = getattr(pair, name)
+    if name == "ir" and frame is not None:
+        frame = thermal_picture(frame, spec.channels("ir"), pair.thermal, pair.bgr)
+    return align(frame, name, pair.placement, spec.resize)
+
+
+def write_inputs(spec: ModelSpec, pair: Pair, out: Mapping[str, np.ndarray]) -> None:
+    """Fill one image, (channels, H, W), of each of the network's inputs."""
+    for name, planes in out.items():
+        write_planes(aligned_picture(spec, pair, name), pair.placement, pair.bgr, planes)
+
+
+def network_inputs(spec: ModelSpec, pair: Pair) -> dict[str, np.ndarray]:
+    """The network's inputs for one pair, as a batch of one."""
+    inputs = {port.name: np.empty((1, port.channels, *pair.placement.size), port.dtype) for port in spec.inputs}
+    write_inputs(spec, pair, {name: batch[0] for name, batch in inputs.items()})
+    return inputs

@@ -1,0 +1,56 @@
+"""One module per kind of model file. Each has `load(request) -> Loaded` and is imported only when needed."""
+
+import os
+import re
+from importlib import import_module
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from rgbt_deploy.errors import InputError, ModelFileError
+from rgbt_deploy.frames.geometry import Size
+from rgbt_deploy.runtime.metadata import Reference
+from rgbt_deploy.runtime.pipeline import Pipeline
+from rgbt_deploy.spec import ModelSpec, as_imgsz
+
+BACKENDS = {".engine": "tensorrt", ".plan": "tensorrt", ".rgbt": "native", ".onnx": "onnxruntime", ".pt": "pytorch"}
+
+
+class Request(NamedTuple):
+    path: Path
+    device: str  # "auto", "cpu" or "cuda"
+    ordinal: int
+    imgsz: int | Size | None
+    modality: str | None
+
+    @classmethod
+    def of(cls, path: Any, device: str, imgsz: Any, modality: str | None) -> "Request":
+        if not isinstance(path, str | os.PathLike):
+            raise InputError(f"The model is a {type(path).__name__}. Pass the path of a model file.")
+        if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", str(device)):
+            raise InputError(f"device is {device!r}. Pass 'auto', 'cpu', 'cuda' or 'cuda:N'.")
+        kind, _, ordinal = str(device).partition(":")
+        return cls(Path(path), kind, int(ordinal or 0), as_imgsz(imgsz), modality)
+
+
+class Loaded(NamedTuple):
+    spec: ModelSpec
+    pipeline: Pipeline
+    reference: Reference | None = None
+
+
+def open_model(request: Request) -> tuple[str, Loaded]:
+    """The backend's name, and the model."""
+    path = request.path
+    backend = BACKENDS.get(path.suffix.lower())
+    if backend is None:
+        raise ModelFileError(f"{path} is not a model file by its name. Pass a file ending in {', '.join(BACKENDS)}.")
+    if backend in ("tensorrt", "native") and request.device == "cpu":
+        raise InputError(f"{path} runs only on a GPU, but device is 'cpu'. Use the .onnx export on a CPU.")
+    if backend != "pytorch" and request.modality:
+        raise InputError(f"modality applies to a checkpoint, and {path} is an export. Pass it to rgbt-export.")
+    loaded = import_module(f"{__name__}.{backend}").load(request)
+    height, width = size = loaded.spec.size or (0, 0)
+    if backend != "pytorch" and request.imgsz not in (None, size, max(size)):
+        loaded.pipeline.close()
+        raise InputError(f"{path} was exported for {height}x{width}. For another imgsz, export it again.")
+    return backend, loaded

@@ -1,0 +1,78 @@
+"""ONNX files, run by ONNX Runtime on the CPU, or on its CUDA provider between our own kernels."""
+
+from typing import TYPE_CHECKING, Any
+
+from rgbt_deploy.errors import BackendError, ModelFileError, require
+from rgbt_deploy.files import read_bytes
+from rgbt_deploy.runtime.backends import Loaded, Request
+from rgbt_deploy.runtime.host import HostPipeline
+from rgbt_deploy.runtime.metadata import ONNX_KEY, Metadata
+
+if TYPE_CHECKING:
+    from rgbt_deploy.runtime.cuda.device import Device
+
+_CUDA = "CUDAExecutionProvider"
+
+
+def _session(ort: Any, data: bytes, request: Request, provider: Any) -> tuple[Any, Metadata]:
+    options = ort.SessionOptions()
+    options.log_severity_level = 4  # its errors reach the user as ours
+    # Between calls its idle workers would spin on the cores that preprocessing and the caller need.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    try:
+        session = ort.InferenceSession(data, options, providers=[provider], enable_fallback=0)
+    except Exception as error:  # its exception classes share no base but this
+        if provider[0] == _CUDA and "CUDA" in str(error).upper():
+            raise _no_cuda(str(error)) from error
+        raise ModelFileError(
+            f"{request.path} is not a whole ONNX model ({error}). If it was cut off, copy or export it again."
+        ) from error
+    return session, Metadata.from_json(session.get_modelmeta().custom_metadata_map.get(ONNX_KEY), request.path)
+
+
+def _no_cuda(cause: str) -> BackendError:
+    return BackendError(
+        f"ONNX Runtime cannot use the GPU: {cause}. Install onnxruntime-gpu in place of onnxruntime, with the CUDA and "
+        "cuDNN that it names (pip install 'onnxruntime-gpu[cuda,cudnn]'), or pass device='cpu'."
+    )
+
+
+def load(request: Request) -> Loaded:
+    data = read_bytes(request.path, ModelFileError)
+    ort = require("onnxruntime", f"Running {request.path}", "cpu")
+    has_cuda = _CUDA in ort.get_available_providers()
+    if request.device == "cpu" or (request.device == "auto" and not has_cuda):
+        session, metadata = _session(ort, data, request, ("CPUExecutionProvider", {}))
+        pipeline = HostPipeline(metadata.spec, lambda inputs: session.run(None, inputs)[0])
+        return Loaded(metadata.spec, pipeline, metadata.reference)
+    if not has_cuda:
+        raise _no_cuda("this build has no CUDA provider")
+
+    from rgbt_deploy.runtime.cuda.device import Device
+
+    with Device(request.ordinal).opening() as device:
+        return _load_on_gpu(ort, data, request, device)
+
+
+def _load_on_gpu(ort: Any, data: bytes, request: Request, device: "Device") -> Loaded:
+    from rgbt_deploy.runtime.gpu import GPUPipeline, PlanarNetwork
+
+    if hasattr(ort, "preload_dlls"):  # from 1.21: finds CUDA and cuDNN where pip put them
+        ort.preload_dlls()
+    settings = {"device_id": device.ordinal, "user_compute_stream": str(int(device.stream)), "use_tf32": 0}
+    session, metadata = _session(ort, data, request, (_CUDA, settings))
+    if _CUDA not in session.get_providers():
+        raise _no_cuda("its CUDA provider did not start")
+    run_options = ort.RunOptions()
+    run_options.add_run_config_entry("disable_synchronize_execution_providers", "1")
+
+    def prepare(batch: int, network: PlanarNetwork) -> Any:
+        binding = session.io_binding()
+        for name, tensor in network.tensors(batch).items():
+            bind = binding.bind_input if name in network.inputs else binding.bind_output
+            bind(name, "cuda", device.ordinal, tensor.dtype.type, tensor.shape, tensor.address)
+        return lambda: session.run_with_iobinding(binding, run_options)
+
+    # It may allocate during a run, which a CUDA graph cannot capture.
+    network = PlanarNetwork(device, metadata.spec, prepare, capturable=False)
+    return Loaded(metadata.spec, GPUPipeline(device, metadata.spec, network), metadata.reference)

@@ -1,0 +1,38 @@
+"""Checkpoints, run eagerly by PyTorch in float32. The only part of the runtime that touches torch."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from rgbt_deploy.errors import BackendError, require
+from rgbt_deploy.runtime.backends import Loaded, Request
+from rgbt_deploy.runtime.host import HostPipeline
+
+
+def load(request: Request) -> Loaded:
+    torch = require("torch", f"Running {request.path}", "train")
+    from rgbt_deploy.nn.build import folded
+    from rgbt_deploy.weights.checkpoint import load_model
+
+    model = folded(load_model(request.path, modality=request.modality))
+    on_gpu = request.device == "cuda" or (request.device == "auto" and torch.cuda.is_available())
+    if on_gpu and request.ordinal >= torch.cuda.device_count():
+        raise BackendError(
+            f"PyTorch {torch.__version__} sees {torch.cuda.device_count()} GPUs, so not cuda:{request.ordinal}. "
+            "Install a CUDA build of torch, or pass device='cpu'."
+        )
+    device = f"cuda:{request.ordinal}" if on_gpu else "cpu"
+    model.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    def network(inputs: dict[str, np.ndarray]) -> np.ndarray:
+        with torch.inference_mode():
+            return model(**{name: torch.from_numpy(batch).to(device) for name, batch in inputs.items()}).cpu().numpy()
+
+    spec = model.spec
+    if request.imgsz:
+        spec = (
+            replace(spec, train_size=request.imgsz)
+            if isinstance(request.imgsz, int)
+            else replace(spec, size=request.imgsz)
+        )
+    return Loaded(spec, HostPipeline(spec, network, device))

@@ -1,0 +1,224 @@
+"""RGBTEngine: frames in, boxes out, for every kind of model file."""
+
+import threading
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+
+from rgbt_deploy.errors import InputError, ModelFileError
+from rgbt_deploy.files import PathLike
+from rgbt_deploy.frames.geometry import Size
+from rgbt_deploy.frames.pair import Pair, make_pair
+from rgbt_deploy.frames.probe import probe_pair
+from rgbt_deploy.frames.rig import Rig, as_rig
+from rgbt_deploy.frames.thermal import ThermalMapping
+from rgbt_deploy.runtime.backends import Request, open_model
+from rgbt_deploy.runtime.metadata import Reference
+from rgbt_deploy.runtime.nms import Selection
+from rgbt_deploy.runtime.pipeline import Pending, Pipeline
+from rgbt_deploy.runtime.results import Detections
+
+Classes = Iterable[int | str] | int | str | None
+
+
+class RGBTEngine:
+    """Runs a .engine (TensorRT), .rgbt (native CUDA), .onnx (ONNX Runtime) or .pt (PyTorch) file, from any thread.
+
+    device: "auto", "cpu", "cuda" or "cuda:N".
+    channel_order: of colour arrays, "bgr" (OpenCV's) or "rgb". Files and PIL images know their own.
+    rig: a Rig, the path of a rig file, or "same-view", in place of the one that the model carries.
+    thermal: in place of the model's mapping of 16-bit counts.
+    imgsz, modality: for a .pt file only; a long side or (H, W), and see `load_model`.
+    check: whether to compare an export with the reference output inside it, as it loads.
+    """
+
+    def __init__(
+        self,
+        path: PathLike,
+        *,
+        device: str = "auto",
+        channel_order: str = "bgr",
+        rig: Rig | PathLike | None = None,
+        thermal: ThermalMapping | None = None,
+        imgsz: int | Size | None = None,
+        modality: str | None = None,
+        check: bool = True,
+    ) -> None:
+        if str(channel_order).lower() not in ("bgr", "rgb"):
+            raise InputError(f"channel_order is {channel_order!r}. Pass 'bgr' or 'rgb'.")
+        if not isinstance(thermal, ThermalMapping | None):
+            raise InputError(
+                f"thermal is {thermal!r}. Pass a ThermalMapping, like ThermalMapping('fixed', 7000, 9000)."
+            )
+        given_rig = as_rig(rig)
+        self._bgr = channel_order.lower() == "bgr"
+        self._lock = threading.RLock()
+        self.backend, loaded = open_model(Request.of(path, device, imgsz, modality))
+        self.path, self.device = Path(path), loaded.pipeline.device
+        self.spec = replace(loaded.spec, rig=given_rig or loaded.spec.rig, thermal=thermal or loaded.spec.thermal)
+        self._pipeline: Pipeline | None = loaded.pipeline
+        try:
+            if check and loaded.reference and (mismatch := self.mismatch(loaded.reference)):
+                raise ModelFileError(
+                    f"{path} does not compute what its source did: {mismatch}. It is damaged, or this machine's "
+                    "runtime gets it wrong. Export it again here, or use another format."
+                )
+        except BaseException:
+            self.close()
+            raise
+
+    @property
+    def class_names(self) -> tuple[str, ...]:
+        return self.spec.class_names
+
+    def infer(
+        self,
+        rgb: Any,
+        ir: Any = None,
+        conf: float = 0.25,
+        iou: float = 0.7,
+        max_det: int = 300,
+        classes: Classes = None,
+        *,
+        agnostic: bool = False,
+        multi_label: bool = False,
+    ) -> Detections:
+        """Detect objects in one pair. Each frame is an array, a device array, a path or a PIL image."""
+        selection = Selection(conf, iou, max_det, classes, agnostic, multi_label)  # type: ignore[arg-type]
+        return self._run([self._pair(rgb, ir)], selection.checked(self.spec.class_names))[0]
+
+    def infer_batch(
+        self, rgbs: Iterable[Any] | None, irs: Iterable[Any] | None = None, **options: Any
+    ) -> list[Detections]:
+        """Detect objects in any number of pairs, with `infer`'s options."""
+        selection = self._selection(options)
+        visible, thermal = _as_list(rgbs, "rgbs"), _as_list(irs, "irs")
+        if rgbs is not None and irs is not None and len(visible) != len(thermal):
+            raise InputError(f"rgbs has {len(visible)} frames and irs has {len(thermal)}. Pass one of each per pair.")
+        frames = list(zip(visible or [None] * len(thermal), thermal or [None] * len(visible)))
+        found, step = [], self.spec.batch
+        for start in range(0, len(frames), step):
+            pairs = [self._numbered_pair(index, pair) for index, pair in enumerate(frames[start : start + step], start)]
+            found += self._run(pairs, selection)
+        return found
+
+    def stream(self, pairs: Iterable[Any], **options: Any) -> Iterator[Detections]:
+        """Detect objects in each (rgb, ir), in order, uploading the next pair while the GPU works on this one.
+
+        A source that is slower than the network, like a live camera, gets each result before it is asked for the
+        next pair, since reading ahead would only delay that result.
+        """
+        return self._stream(enumerate(pairs), self._selection(options))
+
+    def predictions(self, rgb: Any, ir: Any = None) -> np.ndarray:
+        """The network's raw (4 + classes, anchors) output for one pair, in the pixels of its input."""
+        return self._predictions(self._pair(rgb, ir))
+
+    def mismatch(self, reference: Reference) -> str | None:
+        """How this engine's output differs from a reference, if by more than rounding."""
+        return reference.mismatch(self._predictions(probe_pair(self.spec, reference.seed)), self.spec.dtype)
+
+    def stage_times(self, rgb: Any, ir: Any = None, repeats: int = 100, **options: Any) -> dict[str, list[float]]:
+        """Seconds taken by each stage of `infer` on its own, `repeats` times."""
+        with self._lock:
+            return self._open().stage_times(self._pair(rgb, ir), self._selection(options), repeats)
+
+    def frame_buffer(self, shape: Sequence[int], dtype: Any = np.uint8) -> np.ndarray:
+        """An array for a camera to write frames into. On a GPU it is pinned memory, which uploads fastest."""
+        with self._lock:
+            return self._open().frame_buffer(tuple(shape), np.dtype(dtype))
+
+    def close(self) -> None:
+        """Free all that the engine holds. Results and frame buffers stay valid."""
+        with self._lock:
+            pipeline, self._pipeline = self._pipeline, None
+            if pipeline is not None:
+                pipeline.close()
+
+    def __enter__(self) -> "RGBTEngine":
+        return self
+
+    def __exit__(self, *_error: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"RGBTEngine({str(self.path)!r}: {self.spec.model}, {self.backend} on {self.device})"
+
+    def _open(self) -> Pipeline:
+        if self._pipeline is None:
+            raise InputError(f"The engine for {self.path} is closed. Open a new RGBTEngine.")
+        return self._pipeline
+
+    def _pair(self, rgb: Any, ir: Any) -> Pair:
+        return make_pair(self.spec, rgb, ir, self._bgr)
+
+    def _numbered_pair(self, index: int, frames: Any) -> Pair:
+        try:
+            rgb, ir = frames
+        except (TypeError, ValueError):
+            raise InputError(f"Pair {index} is a {type(frames).__name__}. Pass (rgb, ir) tuples.") from None
+        try:
+            return self._pair(rgb, ir)
+        except InputError as error:
+            raise InputError(f"Pair {index}: {error}") from error
+
+    def _selection(self, options: dict[str, Any]) -> Selection:
+        if unknown := options.keys() - Selection._fields:
+            raise InputError(
+                f"There is no option {', '.join(unknown)}. The options are: {', '.join(Selection._fields)}."
+            )
+        return Selection(**options).checked(self.spec.class_names)
+
+    def _predictions(self, pair: Pair) -> np.ndarray:
+        with self._lock:
+            return self._open().predictions([pair])[0]
+
+    def _collect(self, pending: Pending, pairs: Sequence[Pair]) -> list[Detections]:
+        with self._lock:
+            self._open()
+            names = self.spec.class_names
+            return [Detections.from_rows(rows, pair.placement, names) for rows, pair in zip(pending(), pairs)]
+
+    def _run(self, pairs: Sequence[Pair], selection: Selection) -> list[Detections]:
+        with self._lock:
+            return self._collect(self._open().submit(pairs, selection), pairs)
+
+    def _stream(self, source: Iterator[tuple[int, Any]], selection: Selection) -> Iterator[Detections]:
+        ahead: list[tuple[Pending, list[Pair]]] = []
+        work = 0.0  # the time from frames to boxes when nothing overlaps; unknown at first
+        try:
+            while True:
+                asked = perf_counter()
+                try:
+                    if (item := next(source, None)) is None:
+                        break
+                    pairs = [self._numbered_pair(*item)]
+                    started = perf_counter()
+                    with self._lock:
+                        ahead.append((self._open().submit(pairs, selection, overlapped=True), pairs))
+                except Exception:
+                    if ahead:  # a bad pair must not cost the result of the good one before it
+                        yield from self._collect(*ahead.pop())
+                    raise
+                overlapped = len(ahead) > 1
+                if overlapped:
+                    yield from self._collect(*ahead.pop(0))
+                if started - asked >= work or self.device == "cpu":
+                    found = self._collect(*ahead.pop())
+                    work = work if overlapped else perf_counter() - started
+                    yield from found
+            if ahead:
+                yield from self._collect(*ahead.pop())
+        finally:
+            if ahead and self._pipeline is not None:  # abandoned midway: give the buffers back
+                self._collect(*ahead.pop())
+
+
+def _as_list(frames: Any, name: str) -> list[Any]:
+    if isinstance(frames, str) or not isinstance(frames, Iterable | None):
+        raise InputError(f"{name} is a {type(frames).__name__}. Pass a list of frames; infer takes a single pair.")
+    return [] if frames is None else list(frames)
