@@ -27,3 +27,11 @@ def draw_boxes(picture: np.ndarray, boxes: np.ndarray, class_ids: np.ndarray, ca
         cv2.rectangle(canvas, (left, bottom - height - below), (left + width, bottom), colour, cv2.FILLED)
         cv2.putText(canvas, caption, (left, bottom - below), font, font_size, (0, 0, 0), thickness, cv2.LINE_AA)
     return canvas
+
+
+def side_by_side(pictures: Sequence[np.ndarray]) -> np.ndarray:
+    """B, G, R pictures in a row, each scaled to the height of the tallest."""
+    height = max(picture.shape[0] for picture in pictures)
+    return cv2.hconcat(
+        [cv2.resize(picture, (max(round(picture.shape[1] * height / len(picture)), 1), height)) for picture in pictures]
+    )
