@@ -9,7 +9,8 @@ import cv2
 import numpy as np
 
 from rgbt_deploy.errors import InputError
-from rgbt_deploy.files import PathLike, check_version, read_bytes, write_json
+from rgbt_deploy.files import PathLike, check_version, write_json
+from rgbt_deploy.frames.limits import MAX_TEXT_BYTES, read_limited
 
 RIG_VERSION = 1
 SAME_VIEW: Final = "same-view"  # in place of a rig: both frames cover the same view, whatever their shapes
@@ -118,7 +119,7 @@ class Rig:
 
     @classmethod
     def load(cls, path: PathLike) -> "Rig":
-        data = read_bytes(path)
+        data = read_limited(path, MAX_TEXT_BYTES, "a rig file")
         try:
             return cls.from_dict(json.loads(data))
         except KeyError as error:
