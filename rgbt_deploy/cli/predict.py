@@ -1,49 +1,64 @@
 """rgbt-predict"""
 
-import json
+import sys
 from pathlib import Path
 from typing import Annotated
 
 from typer import Option
 
-from rgbt_deploy.cli import common
-from rgbt_deploy.errors import InputError
-from rgbt_deploy.files import write_bytes
+from rgbt_deploy.cli import common, source_options
 
 
 def command(
     weights: Annotated[Path, Option(help="A model: .engine, .rgbt, .onnx or .pt.")],
-    rgb: Annotated[str, Option(help="The visible image.")],
-    ir: Annotated[str, Option(help="The thermal image.")],
+    rgb: Annotated[str | None, Option(help=source_options.RGB_HELP)] = None,
+    ir: Annotated[str | None, Option(help=source_options.IR_HELP)] = None,
+    output: Annotated[Path | None, Option(help="A folder for pictures or a video, with boxes on both frames.")] = None,
+    json: Annotated[Path | None, Option(help="A file for the detections: one line of JSON per pair.")] = None,
     conf: Annotated[float, Option(help="The lowest score to report.")] = 0.25,
-    output: Annotated[Path | None, Option(help="A folder for pictures with boxes on both frames.")] = None,
-    json_file: Annotated[Path | None, Option("--json", help="A file for the detections.")] = None,
+    iou: Annotated[float, Option(help="The overlap at which the weaker of two boxes is removed.")] = 0.7,
+    max_det: Annotated[int, Option(help="The most objects to report in a pair.")] = 300,
+    classes: Annotated[list[str] | None, Option(help="Report only these class names or numbers.")] = None,
+    agnostic: Annotated[bool, Option("--agnostic", help="Remove overlapping boxes of different classes too.")] = False,
     rig: common.RigFile = None,
+    thermal_range: common.ThermalRange = None,
+    invert: common.Invert = False,
+    tolerance: source_options.Tolerance = 0.05,
+    offset: source_options.Offset = 0,
+    timeout: Annotated[float, Option(help="Give up after this many seconds without a live pair; inf never does.")] = 30,
+    check_frozen: Annotated[
+        bool | None, Option(help="Take a repeating live thermal frame for a frozen one. Default: unless on a network.")
+    ] = None,
+    ir_bits: source_options.Bits = None,
+    rgb_size: source_options.CameraSize = None,
+    ir_size: source_options.CameraSize = None,
+    limit: Annotated[int | None, Option(min=1, help="Stop after this many pairs.")] = None,
     device: common.Device = "auto",
+    imgsz: common.ImageSize = None,
+    modality: common.Modality = None,
 ) -> None:
-    """Detect objects in a pair of images."""
-    from rgbt_deploy.frames.check import check_pair
-    from rgbt_deploy.frames.draw import draw_boxes, side_by_side
-    from rgbt_deploy.frames.images import write_image
-    from rgbt_deploy.frames.prepare import thermal_picture
+    """Detect objects in a pair of images, two folders, two videos or two cameras."""
+    source_options.quiet_opencv()
+    from rgbt_deploy.cli.predict_loop import open_outputs, run_loop
     from rgbt_deploy.runtime.engine import RGBTEngine
+    from rgbt_deploy.sources import detect, source_for
+    from rgbt_deploy.spec import as_imgsz
 
-    picture = output and output / f"{Path(rgb).stem}.jpg"
-    for target in (picture, json_file):
-        if target and target.resolve() in [Path(source).resolve() for source in (rgb, ir, weights)]:
-            raise InputError(f"{target} is an input and would be overwritten. Choose another output.")
-    visible, thermal = check_pair(rgb, ir)
-    with RGBTEngine(weights, device=device, rig=rig) as engine:
-        found = engine.infer(visible, thermal, conf)
-    if picture:
-        captions = [f"{label} {score:.2f}" for label, score in zip(found.labels, found.scores)]
-        panels = (visible, found.boxes), (thermal_picture(thermal, 3, engine.spec.thermal), found.ir_boxes)
-        write_image(picture, side_by_side([draw_boxes(*panel, found.class_ids, captions) for panel in panels]))
-    if json_file:
-        record = {"version": 1, "rgb": rgb, "ir": ir, "detections": found.to_list()}
-        write_bytes(json_file, (json.dumps(record) + "\n").encode())
-    for item in found.to_list():
-        print(f"{item['label']} {item['score']:.2f}", *(round(value) for value in item["box"]))
+    options = source_options.camera_sizes(rgb_size, ir_size)
+    options |= {"tolerance": tolerance, "offset": offset, "timeout": timeout, "check_frozen": check_frozen}
+    thermal, size = common.thermal_mapping(thermal_range, invert), as_imgsz(imgsz or None)
+    with (
+        RGBTEngine(weights, device=device, rig=rig, thermal=thermal, imgsz=size, modality=modality) as engine,
+        source_for(engine, rgb, ir, ir_bits=ir_bits, **options) as source,
+    ):
+        outputs = open_outputs(source, output, json, [name for name in (rgb, ir) if name], [weights, rig])
+        names = [
+            name for given in classes or () for name in ([given] if given in engine.class_names else given.split(","))
+        ]
+        wanted = [int(name) if name.isdecimal() and name not in engine.class_names else name for name in names]
+        results = detect(engine, source, conf=conf, iou=iou, max_det=max_det, classes=wanted or None, agnostic=agnostic)
+        if signal := run_loop(source, results, outputs, limit):
+            sys.exit(128 + signal)
 
 
 def main() -> None:

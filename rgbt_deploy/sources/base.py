@@ -1,0 +1,141 @@
+"""What every kind of source gives and takes."""
+
+import logging
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal, TypeVar
+
+import numpy as np
+
+from rgbt_deploy.frames.geometry import Size
+from rgbt_deploy.sources.address import SourceError
+from rgbt_deploy.sources.pairing import Stamped
+
+log = logging.getLogger("rgbt_deploy.sources")
+
+SENSORS = ("rgb", "ir")
+MAX_OFFSET = 3600
+MAX_LIVE_OFFSET = 5  # the earlier camera's frames wait in memory for this long
+State = Literal["ok", "frozen", "stalled", "reconnecting", "absent"]
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class SourceOptions:
+    """Times are in seconds, and sizes are (height, width)."""
+
+    tolerance: float = 0.05  # the most that a pair's frames may be apart
+    offset: float = 0  # added to the thermal frames' times
+    allow_missing: bool = False  # while one live sensor is down, give the other's frames alone
+    timeout: float = 30  # give up after this long without a live pair
+    ir_bits: int | None = None  # 16 by default for a camera
+    check_frozen: bool | None = None  # by default, unless the frames come over a network
+    rgb_size: Size | None = None  # what to ask a camera for
+    ir_size: Size | None = None
+
+    def __post_init__(self) -> None:
+        ranges = {"tolerance": (0, 2), "offset": (-MAX_OFFSET, MAX_OFFSET), "timeout": (0.01, float("inf"))}
+        for name, (low, high) in ranges.items():
+            if not (isinstance(value := getattr(self, name), int | float) and low <= value <= high):
+                raise SourceError(f"{name} is {value!r}. Pass seconds, from {low} to {high}.")
+        if self.ir_bits not in (None, 8, 16):
+            raise SourceError(f"ir_bits is {self.ir_bits!r}. Pass 8 or 16.")
+        for name in ("rgb_size", "ir_size"):
+            if (size := getattr(self, name)) is not None and (np.shape(size) != (2,) or min(size) < 1):
+                raise SourceError(f"{name} is {size!r}. Pass height and width, like 1080 1920.")
+
+
+@dataclass(frozen=True, eq=False)
+class FramePair:
+    """Unpacks as (rgb, ir), so that `engine.infer(*pair)` and `engine.stream(source)` take it."""
+
+    rgb: np.ndarray | None
+    ir: np.ndarray | None
+    states: Mapping[str, State]
+    time: float | None = None  # of capture: Unix time if live, seconds from the start of a video, None for images
+    skew: float | None = None  # the thermal frame's time less the visible one's, after the offset
+    files: Mapping[str, Path] = field(default_factory=dict)  # for images
+    name: Path | None = None  # for images: the path below the source's folder
+
+    def __iter__(self) -> Iterator[np.ndarray | None]:
+        return iter((self.rgb, self.ir))
+
+    @classmethod
+    def of(cls, frames: Mapping[str, Stamped], states: Mapping[str, State], epoch: float = 0) -> "FramePair":
+        rgb, ir = map(frames.get, SENSORS)
+        skew = ir.time - rgb.time if rgb and ir else None
+        time = frames["rgb" if rgb else "ir"].time + epoch
+        return cls(rgb.image if rgb else None, ir.image if ir else None, states, time, skew)
+
+
+def steady_states(present: Iterable[str]) -> dict[str, State]:
+    return {sensor: "ok" if sensor in present else "absent" for sensor in SENSORS}
+
+
+class PairedSource:
+    """An iterator of FramePair, from `open_source`. Close it, or use it in a `with` block."""
+
+    live = False
+    length: int | None = None  # pairs expected, where known
+    rate: float | None = None  # pairs per second of a recording
+
+    def __init__(self) -> None:
+        self.stopped = False
+        self.notes: list[str] = []  # what ended early
+        self._pairs = self._read()
+
+    def _read(self) -> Generator[FramePair, None, None]:
+        raise NotImplementedError
+
+    def _release(self) -> None:
+        pass
+
+    @property
+    def dropped(self) -> dict[str, int]:
+        """Each sensor's frames that were in no pair."""
+        return dict.fromkeys(SENSORS, 0)
+
+    def stop(self) -> None:
+        """End the iteration soon. Safe from any thread, and from a signal handler."""
+        self.stopped = True
+
+    def close(self) -> None:
+        self.stop()
+        self._pairs.close()
+        self._release()
+
+    def __iter__(self) -> "PairedSource":
+        return self
+
+    def __next__(self) -> FramePair:
+        try:
+            if self.stopped:
+                raise StopIteration
+            return next(self._pairs)
+        except BaseException:
+            self.close()
+            raise
+
+    def __enter__(self) -> "PairedSource":
+        return self
+
+    def __exit__(self, *_error: Any) -> None:
+        self.close()
+
+
+def read_ahead(jobs: Iterable[Callable[[], T]], workers: int) -> Generator[T, None, None]:
+    """The jobs' results in order, decoded on threads while the caller works on the one before."""
+    pool = ThreadPoolExecutor(workers, "rgbt-read")
+    running: deque[Future[T]] = deque()
+    try:
+        for job in jobs:
+            running.append(pool.submit(job))
+            if len(running) > workers:
+                yield running.popleft().result()
+        while running:
+            yield running.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)

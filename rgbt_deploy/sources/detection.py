@@ -1,0 +1,133 @@
+"""Running an engine over a source."""
+
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from rgbt_deploy.errors import InputError
+from rgbt_deploy.frames.draw import draw_boxes, side_by_side
+from rgbt_deploy.frames.geometry import Size
+from rgbt_deploy.frames.prepare import thermal_picture
+from rgbt_deploy.frames.rig import Rig
+from rgbt_deploy.frames.thermal import ThermalMapping
+from rgbt_deploy.runtime.results import Detections
+from rgbt_deploy.sources.address import Source
+from rgbt_deploy.sources.base import SENSORS, FramePair, PairedSource, State
+from rgbt_deploy.sources.opening import open_source
+
+if TYPE_CHECKING:
+    from rgbt_deploy.runtime.engine import RGBTEngine
+
+RESULT_VERSION = 1
+
+
+@dataclass(frozen=True, eq=False)
+class StreamResult:
+    index: int
+    pair: FramePair
+    found: Detections
+    thermal: ThermalMapping
+
+    @property
+    def time(self) -> float | None:
+        return self.pair.time
+
+    @property
+    def states(self) -> Mapping[str, State]:
+        return self.pair.states
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain values, ready for JSON."""
+        pair, detections = self.pair, self.found.to_list()
+        if self.found.placement.ir_size:
+            for detection, box in zip(detections, self.found.ir_boxes.tolist()):
+                detection["ir_box"] = [round(value, 3) for value in box]
+        return {
+            "version": RESULT_VERSION,
+            "index": self.index,
+            **{sensor: str(path) for sensor, path in pair.files.items()},
+            **{
+                name: round(value, 6) for name, value in (("time", pair.time), ("skew", pair.skew)) if value is not None
+            },
+            "states": dict(pair.states),
+            "detections": detections,
+        }
+
+    def picture(self) -> np.ndarray:
+        """Both frames side by side with the boxes on them, in B, G, R. A sensor that is down is black."""
+        found, panels = self.found, []
+        captions = [f"{label} {score:.2f}" for label, score in zip(found.labels, found.scores)]
+        for sensor, frame in zip(SENSORS, self.pair):
+            size = getattr(found.placement, f"{sensor}_size")
+            if frame is not None and sensor == "ir":
+                frame = thermal_picture(frame, 3, self.thermal)
+            elif frame is None and size and self.states[sensor] != "absent":
+                frame = np.zeros(size, np.uint8)
+            if frame is not None:
+                boxes = (found.boxes if sensor == "rgb" else found.ir_boxes) if size else found.boxes[:0]
+                panels.append(draw_boxes(frame, boxes, found.class_ids, captions))
+        return side_by_side(panels)
+
+
+def source_for(engine: "RGBTEngine", rgb: Source | None, ir: Source | None, **options: Any) -> PairedSource:
+    """`open_source`, set up for a model: cameras at its rig's sizes, and lone frames if it can work with them."""
+    spec = engine.spec
+    defaults: dict[str, Any] = {"allow_missing": spec.missing_sensor and len(spec.inputs) == 2}
+    if isinstance(spec.rig, Rig):
+        defaults |= {"rgb_size": spec.rig.rgb_size, "ir_size": spec.rig.ir_size}
+    return open_source(rgb, ir, **defaults | {name: value for name, value in options.items() if value is not None})
+
+
+def _in_last_sizes(found: Detections, sizes: Mapping[str, Size]) -> Detections:
+    """Without a rig the engine cannot know a missing frame's size, and boxes would jump to the other's pixels."""
+    placement = found.placement
+    if (placement.rgb_size and placement.ir_size) or len(sizes) < 2:
+        return found
+    known = replace(placement, rgb_size=sizes["rgb"], ir_size=sizes["ir"])
+    return replace(found, boxes=known.convert(found.boxes, placement.camera, "rgb"), placement=known)
+
+
+def _overlapped(
+    engine: "RGBTEngine", pairs: Iterable[FramePair], options: dict[str, Any]
+) -> Iterator[tuple[FramePair, Detections]]:
+    waiting: deque[FramePair] = deque()
+
+    def remembered() -> Iterator[tuple[Any, Any]]:
+        for pair in pairs:
+            waiting.append(pair)
+            yield _frames(engine, pair)
+
+    try:
+        for found in engine.stream(remembered(), **options):
+            yield waiting.popleft(), found
+    except InputError as error:
+        if not (waiting and waiting[0].files):
+            raise
+        raise InputError(f"{' and '.join(map(str, waiting[0].files.values()))}: {error.__cause__ or error}") from error
+
+
+def _frames(engine: "RGBTEngine", pair: FramePair) -> tuple[Any, Any]:
+    """Sources give B, G, R, whatever order the engine was opened for."""
+    if engine._bgr:
+        return pair.rgb, pair.ir
+    rgb, ir = (frame[..., ::-1] if frame is not None and frame.ndim == 3 else frame for frame in pair)
+    return rgb, ir
+
+
+def detect(engine: "RGBTEngine", source: PairedSource, **options: Any) -> Iterator[StreamResult]:
+    """The objects in each of a source's pairs, with `infer`'s options."""
+    results: Iterator[tuple[FramePair, Detections]]
+    if source.live:
+        # Not `stream`: a result must never wait behind the next frame, which may be long in coming.
+        results = ((pair, engine.infer(*_frames(engine, pair), **options)) for pair in source)
+    else:
+        results = _overlapped(engine, source, options)
+    sizes: dict[str, Size] = {}
+    for index, (pair, found) in enumerate(results):
+        sizes |= {sensor: frame.shape[:2] for sensor, frame in zip(SENSORS, pair) if frame is not None}
+        if pair.rgb is None or pair.ir is None:
+            found = _in_last_sizes(found, sizes)
+        yield StreamResult(index, pair, found, engine.spec.thermal)

@@ -1,0 +1,39 @@
+"""From two names to the source that reads them."""
+
+from dataclasses import fields
+from typing import Any
+
+from rgbt_deploy.sources.address import Address, Source, SourceError, locate
+from rgbt_deploy.sources.base import PairedSource, SourceOptions
+from rgbt_deploy.sources.live import Live
+from rgbt_deploy.sources.recordings import Recordings
+from rgbt_deploy.sources.stills import Stills
+
+
+def _family(address: Address) -> str:
+    stills = {"image": "an image", "folder": "a folder"}
+    return "live" if address.live else stills.get(address.kind, "a video")
+
+
+def open_source(rgb: Source | None = None, ir: Source | None = None, **options: Any) -> PairedSource:
+    """Pairs of frames from two images, two folders, two videos, or two live sources. See SourceOptions for `options`.
+
+    A live source is a camera's number or device, a URL, a GStreamer pipeline, or a function that opens something with
+    the `read` and `release` of cv2.VideoCapture. That function is called again to reconnect.
+    """
+    known = [option.name for option in fields(SourceOptions)]
+    if unknown := options.keys() - known:
+        raise SourceError(f"There is no option {', '.join(unknown)}. The options are: {', '.join(known)}.")
+    settings = SourceOptions(**options)
+    addresses = {sensor: locate(source, sensor) for sensor, source in (("rgb", rgb), ("ir", ir)) if source is not None}
+    families = [_family(address) for address in addresses.values()]
+    if not families:
+        raise SourceError("There is nothing to read. Pass rgb and ir (--rgb, --ir).")
+    if families[0] != families[-1]:
+        raise SourceError(
+            f"{addresses['rgb']} is {families[0]} and {addresses['ir']} is {families[1]}, so their frames cannot be "
+            "paired. Pass two images, two folders, two videos or two live sources."
+        )
+    if families[0] == "live":
+        return Live(addresses, settings)
+    return Recordings(addresses, settings) if families[0] == "a video" else Stills(addresses)
