@@ -20,8 +20,10 @@ if TYPE_CHECKING:
     from rgbt_deploy.frames.rig import Rig
     from rgbt_deploy.frames.thermal import ThermalMapping
     from rgbt_deploy.nn.build import build_model
+    from rgbt_deploy.registration import register
     from rgbt_deploy.runtime.engine import RGBTEngine
     from rgbt_deploy.runtime.results import Detections
+    from rgbt_deploy.sources import detect, open_source, source_for
     from rgbt_deploy.weights.checkpoint import load_model, save_model
 
 __version__ = "0.1.0"
@@ -32,8 +34,12 @@ _LAZY = {
     "Rig": "frames.rig",
     "ThermalMapping": "frames.thermal",
     "build_model": "nn.build",
+    "detect": "sources",
     "load_model": "weights.checkpoint",
+    "open_source": "sources",
+    "register": "registration",
     "save_model": "weights.checkpoint",
+    "source_for": "sources",
 }
 
 __all__ = [
@@ -49,9 +55,13 @@ __all__ = [
     "Rig",
     "ThermalMapping",
     "build_model",
+    "detect",
     "export",
     "load_model",
+    "open_source",
+    "register",
     "save_model",
+    "source_for",
 ]
 
 

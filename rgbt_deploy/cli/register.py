@@ -1,0 +1,48 @@
+"""rgbt-register"""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from rgbt_deploy.cli import common, source_options
+from rgbt_deploy.errors import InputError
+
+Calibration = Annotated[Path | None, Option(help="This camera's OpenCV calibration: YAML, XML, JSON or .npz.")]
+
+
+def command(
+    rgb: Annotated[str, Option(help=source_options.RGB_HELP)],
+    ir: Annotated[str, Option(help=source_options.IR_HELP)],
+    points: Annotated[Path | None, Option(help="Matched points, one a line: rgb_x, rgb_y, ir_x, ir_y.")] = None,
+    output: Annotated[Path, Option(help="The rig file. The overlay goes beside it.")] = Path("rig.json"),
+    rgb_lens: Calibration = None,
+    ir_lens: Calibration = None,
+    pairs: Annotated[int, Option(help="How many pairs to use, spread over the source.")] = 10,
+    tolerance: source_options.Tolerance = 0.05,
+    offset: source_options.Offset = 0,
+    ir_bits: source_options.Bits = None,
+    rgb_size: source_options.CameraSize = None,
+    ir_size: source_options.CameraSize = None,
+) -> None:
+    """Measure how the thermal camera lines up with the visible one, from the frames alone or from matched points."""
+    source_options.quiet_opencv()
+    from rgbt_deploy.frames.images import write_image
+    from rgbt_deploy.registration import register
+    from rgbt_deploy.sources.overwrite import refuse_inside, refuse_overwriting
+
+    if output.suffix.lower() != ".json":
+        raise InputError(f"--output is {output}. Name a .json file, like rig.json.")
+    overlay = output.with_name(f"{output.stem}_overlay.png")
+    refuse_overwriting([output, overlay], [rgb, ir, points, rgb_lens, ir_lens])
+    refuse_inside(overlay, [rgb, ir])
+    options = source_options.camera_sizes(rgb_size, ir_size)
+    options |= {"tolerance": tolerance, "offset": offset, "ir_bits": ir_bits}
+    result = register(rgb, ir, points, rgb_lens=rgb_lens, ir_lens=ir_lens, pairs=pairs, **options)
+    write_image(overlay, result.overlay())
+    result.rig.save(output)
+    print(f"{result.summary}\nWrote {output}. Check {overlay}: its yellow thermal edges should follow the outlines.")
+
+
+def main() -> None:
+    common.run(command)
