@@ -24,6 +24,10 @@ class ExportError(RGBTError):
     """An export could not be built, or does not compute what its source does."""
 
 
+class UnsupportedOperator(ExportError):
+    """The network needs something that this format cannot run."""
+
+
 class BackendError(RGBTError):
     """This machine lacks the library or device that the job needs."""
 

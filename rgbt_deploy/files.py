@@ -3,8 +3,8 @@
 import json
 import os
 import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -40,6 +40,13 @@ def atomic_path(path: PathLike) -> Iterator[Path]:
         ) from cause
 
 
+def check_not_input(outputs: Iterable[PathLike | None], inputs: Iterable[PathLike | None]) -> None:
+    read = {Path(path).resolve() for path in inputs if path}
+    for output in outputs:
+        if output and Path(output).resolve() in read:
+            raise InputError(f"{output} is also an input, which writing it would destroy. Choose another path.")
+
+
 def write_bytes(path: PathLike, data: bytes) -> None:
     with atomic_path(path) as partial:
         partial.write_bytes(data)
@@ -62,3 +69,9 @@ def check_version(what: str, found: object, newest: int) -> None:
         raise ValueError(
             f"its {what} format is version {found!r} and this release reads up to {newest}; upgrade rgbt-deploy"
         )
+
+
+def write_cache(path: Path, data: bytes) -> None:
+    """A cache only saves time, so a read-only home folder must not fail the job that filled it."""
+    with suppress(InputError):
+        write_bytes(path, data)

@@ -41,13 +41,14 @@ class ModelSpec:
     inputs: tuple[Port, ...]
     outputs: tuple[Port, ...]
     task: str = "detect"
-    postprocess: str = "nms"
+    postprocess: str = "nms"  # or "top-k", for a head that gives each object once
     train_size: int = 640  # the long side
     frame_size: Size | None = None  # of the training frames, where known
     size: Size | None = None  # of the network's input; None until exported
     anchors: int = 0  # at that size
     batch: int = 1  # the largest, if dynamic
     dynamic_batch: bool = False
+    int8: float = 0.0  # the share of the convolutions' work that is quantised
     resize: str = "antialias"
     canvas: str = "visible"
     thermal: ThermalMapping = field(default_factory=ThermalMapping)
@@ -65,7 +66,7 @@ class ModelSpec:
                 raise InputError(
                     f"imgsz has a side of {side!r}. Pass multiples of {STRIDE} up to {MAX_SIDE}, for example 480 640."
                 )
-        choices = {"resize": RESIZE_RULES, "canvas": CANVASES, "postprocess": ("nms",), "task": ("detect",)}
+        choices = {"resize": RESIZE_RULES, "canvas": CANVASES, "postprocess": ("nms", "top-k"), "task": ("detect",)}
         for name, known in choices.items():
             if getattr(self, name) not in known:
                 raise InputError(f"{name} is {getattr(self, name)!r}. Choose from: {', '.join(known)}.")
@@ -77,6 +78,10 @@ class ModelSpec:
     @property
     def dtype(self) -> str:
         return self.inputs[0].dtype
+
+    @property
+    def precision(self) -> str:
+        return "int8" if self.int8 else self.dtype
 
     def with_dtype(self, dtype: str) -> "ModelSpec":
         return replace(self, inputs=tuple(replace(port, dtype=dtype) for port in self.inputs))

@@ -1,10 +1,13 @@
 """Untrained models whose outputs respond to their inputs, for tests that need no shared data."""
 
+from dataclasses import replace
+
 import torch
 from torch import nn
 
 from rgbt_deploy import build_model
-from rgbt_deploy.nn.blocks import ZeroConv
+from rgbt_deploy.nn.blocks import Conv, ZeroConv
+from rgbt_deploy.nn.heads import Detect
 
 
 def enliven(model):
@@ -34,3 +37,29 @@ def lively_model(fusion="mid-p3", ir_channels=1, network="yolo11n", **options):
     torch.manual_seed(0)
     options.setdefault("class_names", ["person", "bicycle", "car"])
     return enliven(build_model(f"{network}-{fusion}", ir_channels=ir_channels, **options))
+
+
+class Small(nn.Module):
+    """Two streams and a two-level head."""
+
+    def __init__(self, spec):
+        super().__init__()
+        self.spec = spec
+        self.rgb, self.ir = Conv(3, 16, 3, 4), Conv(spec.channels("ir"), 16, 3, 4)
+        self.p3, self.p4 = Conv(32, 16, 3, 2), nn.MaxPool2d(2)
+        self.head = Detect(16, 16, classes=3, strides=[8, 16])
+        self.head.box = nn.ModuleList(nn.Sequential(nn.Conv2d(16, 64, 1)) for _ in range(2))
+        self.head.cls = nn.ModuleList(nn.Sequential(nn.Conv2d(16, 3, 1)) for _ in range(2))
+
+    def forward(self, rgb, ir):
+        p3 = self.p3(torch.cat([self.rgb(rgb), self.ir(ir)], 1))
+        return self.head(p3, self.p4(p3))
+
+
+def small_model(ir_channels=1):
+    torch.manual_seed(0)
+    spec = build_model("yolo11n-mid", ir_channels=ir_channels, class_names=["person", "bicycle", "car"]).spec
+    model = enliven(Small(replace(spec, missing_sensor=True)))
+    for branch in model.head.box:
+        branch[0].bias.data = -0.8 * torch.arange(16.0).repeat(4)  # boxes of a few cells
+    return model

@@ -28,6 +28,7 @@ def export(
     dynamic: bool = False,
     output: "PathLike | None" = None,
     arch: str | None = None,
+    dla: int | None = None,
     rig: "Rig | PathLike | None" = None,
     thermal: "ThermalMapping | None" = None,
     modality: str | None = None,
@@ -42,7 +43,17 @@ def export(
     from rgbt_deploy.export.targets import plan_targets, write_targets
 
     result = Exported()
-    targets = plan_targets(weights, format, output, arch, result.notes)
-    source = prepare_source(weights, fp16, imgsz, batch, dynamic, rig, thermal, modality, result.notes)
+    targets = plan_targets(weights, format, output, arch, dla, result.notes)
+    source = prepare_source(
+        weights,
+        result.notes,
+        fp16=fp16,
+        imgsz=imgsz,
+        batch=batch,
+        dynamic=dynamic,
+        rig=rig,
+        thermal=thermal,
+        modality=modality,
+    )
     result.files = write_targets(source, targets, result.notes)
     return result

@@ -1,5 +1,6 @@
 """ONNX files: tracing a model into one, and the metadata that they carry."""
 
+import copy
 import io
 import warnings
 from dataclasses import replace
@@ -12,7 +13,8 @@ from rgbt_deploy.errors import ModelFileError, require
 from rgbt_deploy.files import PathLike, read_bytes
 from rgbt_deploy.frames.pair import network_inputs
 from rgbt_deploy.frames.probe import probe_pair
-from rgbt_deploy.runtime.metadata import ONNX_KEY, Metadata, Reference
+from rgbt_deploy.runtime.metadata import ONNX_KEY, Metadata
+from rgbt_deploy.runtime.reference import Reference
 from rgbt_deploy.spec import ModelSpec
 
 if TYPE_CHECKING:
@@ -21,7 +23,16 @@ if TYPE_CHECKING:
 OPSET = 17  # the newest that TensorRT 8.6 reads
 IR_VERSION = 8  # JetPack 6's tools refuse newer ones
 _SEED = 0
-_STORED_BOXES, _STORED_SCORES = 1 << 16, 1 << 18
+
+
+def _as_float16(model: "Detector") -> "Detector":
+    """A copy that rounds its weights, and what passes between its layers, as a float16 engine does."""
+    model = copy.deepcopy(model).half().float()
+    for module in model.modules():
+        if not list(module.children()):
+            module.register_forward_pre_hook(lambda _, inputs: tuple(x.half().float() for x in inputs))
+            module.register_forward_hook(lambda _, inputs, output: output.half().float())
+    return model
 
 
 def trace(model: "Detector", spec: ModelSpec) -> tuple[onnx.ModelProto, Metadata]:
@@ -34,6 +45,7 @@ def trace(model: "Detector", spec: ModelSpec) -> tuple[onnx.ModelProto, Metadata
     model = folded(model).cpu()
     inputs = {name: torch.from_numpy(batch) for name, batch in network_inputs(spec, probe_pair(spec, _SEED)).items()}
     expected = model(**inputs)[0].numpy()
+    reference = Reference.of(expected, _SEED).with_noise(_as_float16(model)(**inputs)[0].numpy())
 
     traced, names = io.BytesIO(), [*inputs, "predictions"]
     with warnings.catch_warnings():
@@ -57,7 +69,7 @@ def trace(model: "Detector", spec: ModelSpec) -> tuple[onnx.ModelProto, Metadata
     del graph.graph.value_info[:]
     for axis, side in zip(graph.graph.output[0].type.tensor_type.shape.dim[1:], expected.shape):
         axis.dim_value = side
-    return graph, Metadata(replace(spec, anchors=expected.shape[1]), Reference.of(expected, _SEED))
+    return graph, Metadata(replace(spec, anchors=expected.shape[1]), reference)
 
 
 def describe(graph: onnx.ModelProto, metadata: Metadata) -> None:
@@ -68,8 +80,7 @@ def describe(graph: onnx.ModelProto, metadata: Metadata) -> None:
             axis.dim_param = "batch"
         else:
             axis.dim_value = metadata.spec.batch
-    stored = replace(metadata, reference=metadata.reference.sample(_STORED_BOXES, _STORED_SCORES))
-    onnx.helper.set_model_props(graph, {ONNX_KEY: stored.to_json()})
+    onnx.helper.set_model_props(graph, {ONNX_KEY: metadata.for_storage().to_json()})
     graph.producer_name, graph.producer_version = "rgbt-deploy", ""
 
 

@@ -28,6 +28,8 @@ def _input_size(spec: ModelSpec, imgsz: int | Size | None, notes: list[str]) -> 
     if isinstance(imgsz, tuple):
         return imgsz
     side = replace(spec, train_size=imgsz or spec.train_size).train_size
+    if spec.resize == "stretch":
+        return side, side
     if isinstance(spec.rig, Rig):
         return place(side, None, None, spec.rig, spec.canvas).size
     if spec.frame_size:
@@ -41,14 +43,15 @@ def _input_size(spec: ModelSpec, imgsz: int | Size | None, notes: list[str]) -> 
 
 def prepare_source(
     weights: Any,
-    fp16: bool,
-    imgsz: Any,
-    batch: int | None,
-    dynamic: bool,
-    rig: Any,
-    thermal: ThermalMapping | None,
-    modality: str | None,
     notes: list[str],
+    *,
+    fp16: bool = False,
+    imgsz: Any = None,
+    batch: int | None = None,
+    dynamic: bool = False,
+    rig: Any = None,
+    thermal: ThermalMapping | None = None,
+    modality: str | None = None,
 ) -> Source:
     imgsz, rig = as_imgsz(imgsz), as_rig(rig)
 
@@ -64,7 +67,8 @@ def prepare_source(
         height, width = size = metadata.spec.size or (0, 0)
         if imgsz not in (None, size, max(size)) or modality:
             raise InputError(
-                f"{weights} is fixed at {height}x{width} and to its sensors. To change either, export from the checkpoint."
+                f"{weights} is fixed at {height}x{width} and to its sensors. "
+                "To change either, export from the checkpoint."
             )
     elif suffix in (".engine", ".plan", ".rgbt"):
         raise ModelFileError(

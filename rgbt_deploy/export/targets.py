@@ -7,7 +7,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from rgbt_deploy.errors import BackendError, ExportError, InputError, ModelFileError
+from rgbt_deploy.errors import BackendError, ExportError, InputError, ModelFileError, UnsupportedOperator
 from rgbt_deploy.export.source import Source
 from rgbt_deploy.files import PathLike, atomic_path, read_bytes
 from rgbt_deploy.runtime.engine import RGBTEngine
@@ -27,12 +27,12 @@ class Target(NamedTuple):
     required: bool
 
 
-def builder_for(format: str, arch: str | None = None) -> Builder:
+def builder_for(format: str, arch: str | None = None, dla: int | None = None) -> Builder:
     """Raises BackendError if this machine cannot build the format."""
     if format == "engine":
         from rgbt_deploy.export.tensorrt import builder
 
-        return builder()
+        return builder(dla)
     if format == "native":
         from rgbt_deploy.export.native import builder as native_builder
 
@@ -52,7 +52,12 @@ def _stem(source: Path | None, output: PathLike | None) -> str:
 
 
 def plan_targets(
-    weights: Any, formats: str | Iterable[str] | None, output: PathLike | None, arch: str | None, notes: list[str]
+    weights: Any,
+    formats: str | Iterable[str] | None,
+    output: PathLike | None,
+    arch: str | None,
+    dla: int | None,
+    notes: list[str],
 ) -> list[Target]:
     source = Path(weights) if isinstance(weights, str | os.PathLike) else None
     if source is None and not hasattr(weights, "spec"):
@@ -66,6 +71,7 @@ def plan_targets(
         raise InputError(f"There is no format {unknown[0]!r}. Choose from: {', '.join(SUFFIXES)}.")
     implied = {name: f"--output {output}" for name, suffix in SUFFIXES.items() if str(output).lower().endswith(suffix)}
     implied |= {"native": "--arch"} if arch else {}
+    implied |= {} if dla is None else {"engine": "--dla"}
     for name, option in implied.items():
         if names and name not in names:
             raise InputError(f"{option} is for the {name} format, but --format is {','.join(names)}. Make them agree.")
@@ -73,12 +79,14 @@ def plan_targets(
     targets, stem = [], _stem(source, output)
     for name in dict.fromkeys(names or SUFFIXES):
         path, required = Path(stem + SUFFIXES[name]), bool(names) or name in implied
+        if path.is_dir():
+            raise InputError(f"{path} is a folder. Pass another --output.")
         if source and path.exists() and path.samefile(source):
             if required:
                 raise InputError(f"The export would overwrite its source, {source}. Pass another --output.")
             continue
         try:
-            builder = builder_for(name, arch)
+            builder = builder_for(name, arch, dla)
             if builder.cannot_run and not required and name != "onnx":
                 raise BackendError(builder.cannot_run)
             targets.append(Target(name, path, builder, required))
@@ -102,16 +110,23 @@ def _check(built: Path, target: Target, source: Source) -> None:
 
 
 def write_targets(source: Source, targets: list[Target], notes: list[str]) -> dict[str, Path]:
+    files = {}
     with ExitStack() as finished:
         for target in targets:
-            if target.path.is_dir():
-                raise InputError(f"{target.path} is a folder. Pass another --output.")
+            try:
+                data = target.builder.build(source)
+            except UnsupportedOperator as error:
+                if target.required or len(targets) == 1:
+                    raise
+                notes.append(f"Left out {target.path.name}: {error}")
+                continue
             built = finished.enter_context(atomic_path(target.path))
-            built.write_bytes(target.builder.build(source))
+            built.write_bytes(data)
             if target.builder.cannot_run:
                 notes.append(
                     f"{target.path.name} will be checked when it is loaded, not now: {target.builder.cannot_run}"
                 )
             else:
                 _check(built, target, source)
-    return {target.format: target.path for target in targets}
+            files[target.format] = target.path
+    return files

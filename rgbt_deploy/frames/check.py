@@ -62,7 +62,8 @@ def _check_layout(frame: Frame, name: str, layouts: str) -> Frame:
     elif frame.ndim != 2 and shape[2:] != (3,):
         if frame.ndim == 3 and shape[0] in (1, 3):
             raise InputError(
-                f"{name} has shape {shape}, which looks channels-first. Pass {layouts}, for example {name}.transpose(1, 2, 0)."
+                f"{name} has shape {shape}, which looks channels-first. "
+                f"Pass {layouts}, for example {name}.transpose(1, 2, 0)."
             )
         hint = {3: f", for example {name}[..., :3] to drop alpha", 4: "; infer_batch takes several pairs"}
         raise InputError(f"{name} has shape {shape}. Pass {layouts}{hint.get(frame.ndim, '')}.")

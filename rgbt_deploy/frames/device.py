@@ -1,5 +1,6 @@
 """A frame in GPU memory, as described by `__cuda_array_interface__` (pycuda, CuPy, torch)."""
 
+import math
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -29,7 +30,7 @@ class DeviceFrame:
         shape, dtype = tuple(map(int, interface["shape"])), np.dtype(interface["typestr"])
         if interface.get("mask") is not None:
             raise InputError(f"{name} is a masked device array. Pass a plain one.")
-        packed = tuple(dtype.itemsize * int(np.prod(shape[axis + 1 :])) for axis in range(len(shape)))
+        packed = tuple(dtype.itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
         strides = tuple(map(int, interface.get("strides") or packed))
         address = int(interface["data"][0])
         if not dtype.isnative or any(value % dtype.itemsize for value in (address, *strides)):
@@ -39,10 +40,14 @@ class DeviceFrame:
     def drop_channel_axis(self) -> "DeviceFrame":
         return replace(self, shape=self.shape[:2], strides=self.strides[:2])
 
-    def span(self) -> tuple[int, int]:
-        """The lowest address that the frame touches, and the bytes from there to its end."""
-        reaches = [(side - 1) * stride for side, stride in zip(self.shape, self.strides)]
-        return self.address + sum(min(reach, 0) for reach in reaches), sum(map(abs, reaches)) + self.dtype.itemsize
+
+def span(shape: tuple[int, ...], strides: tuple[int, ...], itemsize: int) -> tuple[int, int]:
+    """The offset of the lowest byte that a strided array touches, and the bytes from there to its end."""
+    first, size = 0, itemsize
+    for side, stride in zip(shape, strides):
+        reach = (side - 1) * stride
+        first, size = first + min(reach, 0), size + abs(reach)
+    return first, size
 
 
 def _producer_stream(array: Any, interface: dict[str, Any]) -> int:

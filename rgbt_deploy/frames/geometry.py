@@ -14,7 +14,7 @@ Size = tuple[int, int]  # height, width
 
 STRIDE = 32
 PAD_VALUE = 114
-RESIZE_RULES = ("antialias", "linear")
+RESIZE_RULES = ("antialias", "linear", "stretch")  # the last is linear too, but fills the input and does not pad
 CANVASES = ("visible", "thermal", "overlap")
 WARP_STEP = 8  # network pixels between the nodes of a warp's grid
 MAX_WARP_TAPS = 4
@@ -174,7 +174,9 @@ def place(
     window = _overlap(measured) if measured and canvas == "overlap" else Rect(0, 0, frame[1], frame[0])
     shown = window.height, window.width
     height, width = _fit(shown, (size, size) if isinstance(size, int) else size)
-    if isinstance(size, int):
+    if rule == "stretch":
+        height, width = size = (size, size) if isinstance(size, int) else size
+    elif isinstance(size, int):
         size = padded_size(shown, size)
     inner = Rect((size[1] - width) // 2, (size[0] - height) // 2, width, height)
     warp = _warp(measured, "ir" if camera == "rgb" else "rgb", window, inner, rule) if measured else None

@@ -17,9 +17,9 @@ from rgbt_deploy.frames.probe import probe_pair
 from rgbt_deploy.frames.rig import Rig, as_rig
 from rgbt_deploy.frames.thermal import ThermalMapping
 from rgbt_deploy.runtime.backends import Request, open_model
-from rgbt_deploy.runtime.metadata import Reference
 from rgbt_deploy.runtime.nms import Selection
 from rgbt_deploy.runtime.pipeline import Pending, Pipeline
+from rgbt_deploy.runtime.reference import Reference
 from rgbt_deploy.runtime.results import Detections
 
 Classes = Iterable[int | str] | int | str | None
@@ -89,7 +89,7 @@ class RGBTEngine:
     ) -> Detections:
         """Detect objects in one pair. Each frame is an array, a device array, a path or a PIL image."""
         selection = Selection(conf, iou, max_det, classes, agnostic, multi_label)  # type: ignore[arg-type]
-        return self._run([self._pair(rgb, ir)], selection.checked(self.spec.class_names))[0]
+        return self._run([self._pair(rgb, ir)], selection.checked(self.spec))[0]
 
     def infer_batch(
         self, rgbs: Iterable[Any] | None, irs: Iterable[Any] | None = None, **options: Any
@@ -120,7 +120,7 @@ class RGBTEngine:
 
     def mismatch(self, reference: Reference) -> str | None:
         """How this engine's output differs from a reference, if by more than rounding."""
-        return reference.mismatch(self._predictions(probe_pair(self.spec, reference.seed)), self.spec.dtype)
+        return reference.mismatch(self._predictions(probe_pair(self.spec, reference.seed)), self.spec.precision)
 
     def stage_times(self, rgb: Any, ir: Any = None, repeats: int = 100, **options: Any) -> dict[str, list[float]]:
         """Seconds taken by each stage of `infer` on its own, `repeats` times."""
@@ -171,7 +171,7 @@ class RGBTEngine:
             raise InputError(
                 f"There is no option {', '.join(unknown)}. The options are: {', '.join(Selection._fields)}."
             )
-        return Selection(**options).checked(self.spec.class_names)
+        return Selection(**options).checked(self.spec)
 
     def _predictions(self, pair: Pair) -> np.ndarray:
         with self._lock:

@@ -1,5 +1,6 @@
 """Threshold, sort and non-maximum suppression. The twin of kernels/select.cu and nms.cu, and the CPU path."""
 
+import math
 from collections.abc import Iterable, Sequence
 from numbers import Integral, Real
 from typing import Any, NamedTuple
@@ -7,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rgbt_deploy.errors import InputError
+from rgbt_deploy.spec import ModelSpec
 
 MAX_DETECTIONS = 10_000
 MAX_CANDIDATES = 30_000  # only the best this many enter NMS
@@ -23,18 +25,19 @@ class Selection(NamedTuple):
     agnostic: bool = False  # boxes of different classes suppress each other
     multi_label: bool = False  # an anchor may give every class above `conf`, not only its best
 
-    def checked(self, class_names: Sequence[str]) -> "Selection":
+    def checked(self, spec: ModelSpec) -> "Selection":
         """With the values validated, and `classes` (ids or names, one or several) turned into ids."""
         for name, value in (("conf", self.conf), ("iou", self.iou)):
             if not (isinstance(value, float | Real) and 0 <= value <= 1):
                 raise InputError(f"{name} is {value!r}. Pass a fraction from 0 to 1.")
         if not (isinstance(self.max_det, int | Integral) and 1 <= self.max_det <= MAX_DETECTIONS):
             raise InputError(f"max_det is {self.max_det!r}. Pass a whole number from 1 to {MAX_DETECTIONS}.")
+        selection = self._replace(iou=math.inf) if spec.postprocess == "top-k" else self  # nothing is suppressed
         given: Any = self.classes
         if given is None:
-            return self
+            return selection
         wanted = given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
-        return self._replace(classes=tuple(_class_id(item, class_names) for item in wanted))
+        return selection._replace(classes=tuple(_class_id(item, spec.class_names) for item in wanted))
 
 
 def _class_id(item: Any, class_names: Sequence[str]) -> int:

@@ -10,15 +10,16 @@ from tests.models import lively_model
 from tests.shared import shared
 
 
-def test_parameter_counts_equal_the_papers():
+def test_parameter_counts_equal_the_papers(monkeypatch):
+    monkeypatch.setattr(torch.nn.Conv2d, "reset_parameters", lambda self: None)  # most of the time to build
+    monkeypatch.setattr(torch.nn.Conv2d, "forward", lambda self, x: x.new_zeros(1, self.out_channels, 1, 1))
     with shared("facts/model_sizes.csv").open() as table:
         rows = [row for row in csv.DictReader(table) if row["family"] == "yolo11"]
     assert len(rows) == 80
     for row in rows:
         fusion = {"single": "rgb", "mcf_rgb_main": "mcf"}.get(row["fusion"], row["fusion"].replace("_", "-"))
         main = "rgb" if row["fusion"] == "mcf_rgb_main" else "ir"
-        with torch.device("meta"):
-            model = build_model(f"yolo11{row['scale']}-{fusion}", 3, int(row["ir_channels"]) or 1, main=main)
+        model = build_model(f"yolo11{row['scale']}-{fusion}", 3, int(row["ir_channels"]) or 1, main=main)
         assert sum(p.numel() for p in model.parameters()) == int(row["parameters"]), row
 
 

@@ -1,8 +1,9 @@
 """ONNX files, run by ONNX Runtime on the CPU, or on its CUDA provider between our own kernels."""
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from rgbt_deploy.errors import BackendError, ModelFileError, require
+from rgbt_deploy.errors import BackendError, GPUError, ModelFileError, require
 from rgbt_deploy.files import read_bytes
 from rgbt_deploy.runtime.backends import Loaded, Request
 from rgbt_deploy.runtime.host import HostPipeline
@@ -55,7 +56,8 @@ def load(request: Request) -> Loaded:
 
 
 def _load_on_gpu(ort: Any, data: bytes, request: Request, device: "Device") -> Loaded:
-    from rgbt_deploy.runtime.gpu import GPUPipeline, PlanarNetwork
+    from rgbt_deploy.runtime.gpu import GPUPipeline
+    from rgbt_deploy.runtime.network import Tensor, planar_network
 
     if hasattr(ort, "preload_dlls"):  # from 1.21: finds CUDA and cuDNN where pip put them
         ort.preload_dlls()
@@ -66,13 +68,23 @@ def _load_on_gpu(ort: Any, data: bytes, request: Request, device: "Device") -> L
     run_options = ort.RunOptions()
     run_options.add_run_config_entry("disable_synchronize_execution_providers", "1")
 
-    def prepare(batch: int, network: PlanarNetwork) -> Any:
-        binding = session.io_binding()
-        for name, tensor in network.tensors(batch).items():
-            bind = binding.bind_input if name in network.inputs else binding.bind_output
-            bind(name, "cuda", device.ordinal, tensor.dtype.type, tensor.shape, tensor.address)
-        return lambda: session.run_with_iobinding(binding, run_options)
+    sessions = [session]
+    device.on_close(sessions.clear)  # it must go before the stream that it runs on
+
+    def bind(tensors: dict[str, Tensor]) -> Callable[[], None]:
+        binding = sessions[0].io_binding()
+        for name, tensor in tensors.items():
+            attach = binding.bind_input if metadata.spec.channels(name) else binding.bind_output
+            attach(name, "cuda", request.ordinal, tensor.dtype.type, tensor.shape, tensor.address)
+
+        def enqueue() -> None:
+            try:
+                sessions[0].run_with_iobinding(binding, run_options)
+            except Exception as error:
+                raise GPUError(f"ONNX Runtime failed to run {request.path} on the GPU: {error}") from error
+
+        return enqueue
 
     # It may allocate during a run, which a CUDA graph cannot capture.
-    network = PlanarNetwork(device, metadata.spec, prepare, capturable=False)
+    network = planar_network(device, metadata.spec, bind, capturable=False)
     return Loaded(metadata.spec, GPUPipeline(device, metadata.spec, network), metadata.reference)

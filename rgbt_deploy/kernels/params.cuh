@@ -1,0 +1,56 @@
+// The parameter block: all that may change between calls, so that one captured graph serves every call.
+// runtime/cuda/params.py writes it and must agree with it field for field.
+
+typedef unsigned long long u64;
+
+enum Method { COPY, LINEAR, AREA, WARP };
+
+struct Source {
+    const unsigned char* address;  // of the first pixel's red channel; null if the frame is missing
+    const float2* grid;            // WARP: source coordinates at every WARP_STEP-th pixel corner
+    long long row_stride, pixel_stride, channel_stride;  // bytes; a negative channel stride reads B, G, R
+    int width, height;
+    int colour;   // it has three channels
+    int to_grey;  // which are to be mixed into one
+    int wide;     // its samples are 16-bit counts
+    int method, taps, grid_columns;
+    int invert;
+    int low, high;  // the counts that become black and white
+    int min_range;  // if not 0, thermal_range.cu finds low and high from these ranks:
+    unsigned rank_low, rank_high;
+};
+
+struct Item {
+    Source rgb, ir;
+    int left, top, width, height;  // the inner rectangle of the network's input
+    float scale_x, scale_y;        // camera pixels per network pixel
+    float window_left, window_top, window_width, window_height;
+};
+
+constexpr int MAX_CLASSES = 4096;
+
+struct Params {
+    float* results;  // pinned host memory: NMS writes straight into it, so no download follows
+    float conf, iou;
+    int max_det, agnostic, multi_label, result_stride;
+    unsigned wanted[MAX_CLASSES / 32];  // a bit per class
+    // An Item per pair follows.
+};
+
+__device__ __forceinline__ Item& item_of(const Params* params, int index) { return ((Item*)(params + 1))[index]; }
+
+__device__ __forceinline__ int sample_at(const Source& source, const unsigned char* at) {
+    return source.wide ? *(const unsigned short*)at : *at;
+}
+
+__device__ __forceinline__ const unsigned char* pixel_at(const Source& source, int x, int y) {
+    return source.address + y * source.row_stride + x * source.pixel_stride;
+}
+
+// One channel of a pixel, mixed from three with OpenCV's fixed-point weights if need be.
+__device__ __forceinline__ int grey_at(const Source& source, const unsigned char* at) {
+    if (!source.colour) return sample_at(source, at);
+    unsigned red = sample_at(source, at), green = sample_at(source, at + source.channel_stride);
+    unsigned blue = sample_at(source, at + 2 * source.channel_stride);
+    return (red * 9798 + green * 19235 + blue * 3735 + 16384) >> 15;
+}

@@ -1,0 +1,1 @@
+"""Measuring engines: latency, the machine and its sensors, and reports."""

@@ -1,0 +1,1 @@
+"""A thin layer over the CUDA driver and NVRTC."""

@@ -1,0 +1,65 @@
+"""Compiling the CUDA C kernels to a cubin.
+
+NVRTC is called directly, not through cuda-bindings, because that loads the newest one installed, and CUDA 13 cubins
+do not load on JetPack 6 or any other CUDA 12 driver. CUDA 12 cubins load on both.
+"""
+
+import ctypes
+from functools import cache
+from importlib import metadata
+from typing import NamedTuple
+
+from rgbt_deploy.errors import BackendError, require
+from rgbt_deploy.kernels import pipeline_source
+
+_NEWEST_CUDA12_ARCH = 90  # later GPUs need drivers that load any cubin, and CUDA 13 renumbered one of them
+
+
+class Cubin(NamedTuple):
+    code: bytes
+    cuda: int  # the major version of the compiler, which the driver's must reach
+
+
+@cache
+def _library(prefer_cuda12: bool) -> ctypes.CDLL:
+    wheels = metadata.distributions(name="nvidia-cuda-nvrtc-cu12") if prefer_cuda12 else []
+    for file in (file for wheel in wheels for file in wheel.files or []):
+        if file.name == "libnvrtc.so.12":
+            return ctypes.CDLL(str(file.locate()))
+    pathfinder = require("cuda.pathfinder", "Compiling the GPU kernels", "gpu")
+    try:
+        return ctypes.CDLL(pathfinder.load_nvidia_dynamic_lib("nvrtc").abs_path)
+    except RuntimeError as error:
+        raise BackendError("NVRTC is not installed. Install it with: pip install nvidia-cuda-nvrtc-cu12") from error
+
+
+def nvrtc_version(arch: int) -> tuple[int, int]:
+    major, minor = ctypes.c_int(), ctypes.c_int()
+    _library(arch <= _NEWEST_CUDA12_ARCH).nvrtcVersion(ctypes.byref(major), ctypes.byref(minor))
+    return major.value, minor.value
+
+
+@cache
+def compile_pipeline(arch: int) -> Cubin:
+    nvrtc, program = _library(arch <= _NEWEST_CUDA12_ARCH), ctypes.c_void_p()
+
+    def fetch(what: str) -> bytes:
+        size = ctypes.c_size_t()
+        getattr(nvrtc, f"nvrtcGet{what}Size")(program, ctypes.byref(size))
+        data = ctypes.create_string_buffer(size.value)
+        getattr(nvrtc, f"nvrtcGet{what}")(program, data)
+        return data.raw
+
+    # No fused multiply-add unless written, so that NMS decides exactly as its CPU twin does.
+    options = [f"--gpu-architecture=sm_{arch}".encode(), b"--std=c++17", b"--fmad=false"]
+    nvrtc.nvrtcCreateProgram(ctypes.byref(program), pipeline_source().encode(), b"pipeline.cu", 0, None, None)
+    try:
+        major, minor = nvrtc_version(arch)
+        if nvrtc.nvrtcCompileProgram(program, len(options), (ctypes.c_char_p * len(options))(*options)):
+            log = fetch("ProgramLog").rstrip(b"\0\n").decode(errors="replace")
+            raise BackendError(
+                f"NVRTC {major}.{minor} cannot compile for sm_{arch}: {log}. Install one that knows this GPU."
+            )
+        return Cubin(fetch("CUBIN"), major)
+    finally:
+        nvrtc.nvrtcDestroyProgram(ctypes.byref(program))

@@ -1,0 +1,43 @@
+"""What the GPU pipeline needs from the network in its middle."""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from rgbt_deploy.runtime.cuda.device import Device
+from rgbt_deploy.spec import ModelSpec
+
+
+class DeviceNetwork(NamedTuple):
+    rgb: int  # device addresses of the inputs
+    ir: int
+    packed: int  # 0 for NCHW inputs; else both are in `rgb`, as NHWC with this many channels
+    predictions: int
+    bind: Callable[[int], Callable[[], None]]  # for a batch size, what queues one run on the device's stream
+    capturable: bool = True
+
+
+class Tensor(NamedTuple):
+    address: int
+    shape: tuple[int, ...]
+    dtype: np.dtype
+
+
+def planar_network(
+    device: Device, spec: ModelSpec, bind: Callable[[dict[str, Tensor]], Callable[[], None]], capturable: bool = True
+) -> DeviceNetwork:
+    """Buffers for a library's network, which `bind` is given by their ONNX names."""
+    assert spec.size is not None
+    shapes: dict[str, tuple[int, ...]] = {port.name: (port.channels, *spec.size) for port in spec.inputs}
+    shapes |= {port.name: (port.channels, spec.anchors) for port in spec.outputs}
+    dtypes = {port.name: np.dtype(port.dtype) for port in (*spec.inputs, *spec.outputs)}
+    addresses = {name: device.allocate(spec.batch * math.prod(shapes[name]) * dtypes[name].itemsize) for name in shapes}
+
+    def bind_batch(batch: int) -> Callable[[], None]:
+        return bind({name: Tensor(addresses[name], (batch, *shapes[name]), dtypes[name]) for name in shapes})
+
+    return DeviceNetwork(
+        addresses.get("rgb", 0), addresses.get("ir", 0), 0, addresses["predictions"], bind_batch, capturable
+    )

@@ -1,0 +1,123 @@
+"""The one module that knows how TensorRT 8.6, 10, 11 and TensorRT-RTX differ, and how our metadata fits in a plan."""
+
+import base64
+import re
+import zlib
+from dataclasses import replace
+from functools import cache
+from importlib import import_module
+from importlib.util import find_spec
+from typing import Any
+
+from rgbt_deploy.errors import BackendError, ExportError, ModelFileError
+from rgbt_deploy.files import PathLike
+from rgbt_deploy.runtime.metadata import Metadata
+
+CLASSIC, RTX = "TensorRT", "TensorRT-RTX"
+# The last is how TensorRT-RTX imports when only its two binary wheels are installed.
+_MODULES = ((CLASSIC, ["tensorrt"]), (RTX, ["tensorrt_rtx"]), (RTX, ["tensorrt_rtx_libs", "tensorrt_rtx_bindings"]))
+_RTX_ARCHS = (75, 80, 86, 89, 120, 121)
+
+_NAME_LIMIT = 4095  # a longer network name is dropped with only a log line
+_NAME = re.compile(rb"rgbt-deploy<([A-Za-z0-9+/=]+)>")
+
+
+class TensorRT:
+    def __init__(self, flavour: str, api: Any) -> None:
+        self.flavour, self.api, self.version = flavour, api, str(api.__version__)
+        self._errors = errors = list[str]()
+
+        class Logger(api.ILogger):  # type: ignore[name-defined]
+            def log(self, severity: Any, message: str) -> None:
+                if int(severity) <= int(api.ILogger.Severity.ERROR):
+                    errors[:] = [*errors[-4:], message]
+
+        # One for the whole process: TensorRT keeps the first logger that it is given.
+        self.logger = Logger()
+
+    def __str__(self) -> str:
+        return f"{self.flavour} {self.version}"
+
+    def errors(self) -> str:
+        """What it has logged since last asked. Its calls fail by returning False or None, and log the reason."""
+        logged, self._errors[:] = "; ".join(self._errors), []
+        return logged or "no reason was logged"
+
+    def runs_on(self, arch: int) -> bool:
+        return self.flavour == CLASSIC or arch in _RTX_ARCHS or arch > max(_RTX_ARCHS)
+
+    def _weakly_typed(self, dla: bool) -> bool:
+        """8.6 has no other mode, and 10 has no other for the DLA."""
+        return self.flavour == CLASSIC and int(self.version.split(".")[0]) < (11 if dla else 10)
+
+    def network_flags(self, dla: bool) -> int:
+        flags = self.api.NetworkDefinitionCreationFlag  # by name: the same bit means different things in 10 and 11
+        return 1 << int(flags.EXPLICIT_BATCH if self._weakly_typed(dla) else flags.STRONGLY_TYPED)
+
+    def configure(self, network: Any, config: Any, half: bool, int8: bool, dla: int | None) -> None:
+        api = self.api
+        config.clear_flag(api.BuilderFlag.TF32)  # float32 means float32; --fp16 is the fast choice
+        if self.flavour == RTX:
+            config.set_flag(api.BuilderFlag.REQUIRE_USER_ALLOCATION)  # or it cannot run inside our graph
+        if dla is not None:
+            config.default_device_type, config.DLA_core = api.DeviceType.DLA, dla
+            config.set_flag(api.BuilderFlag.GPU_FALLBACK)  # for attention and decoding
+        weak = self._weakly_typed(dla is not None)
+        if weak and int8:
+            config.set_flag(api.BuilderFlag.INT8)
+        if weak and half:
+            # It chooses precisions itself, so decoding, which follows the last convolution, is pinned to float32.
+            config.set_flag(api.BuilderFlag.FP16)
+            config.set_flag(api.BuilderFlag.OBEY_PRECISION_CONSTRAINTS)
+            layers = [network.get_layer(index) for index in range(network.num_layers)]
+            last = max(index for index, layer in enumerate(layers) if layer.type == api.LayerType.CONVOLUTION)
+            arithmetic = (
+                api.LayerType.ELEMENTWISE,
+                api.LayerType.SOFTMAX,
+                api.LayerType.REDUCE,
+                api.LayerType.ACTIVATION,
+            )
+            for layer in layers[last + 1 :]:
+                if layer.type in arithmetic and layer.get_output(0).dtype == api.float32:
+                    layer.precision = api.float32
+                    layer.set_output_type(0, api.float32)
+
+
+@cache
+def find_tensorrt(flavour: str | None = None) -> TensorRT:
+    """The installed TensorRT, the classic one first."""
+    for kind, modules in _MODULES:
+        if flavour in (None, kind) and find_spec(modules[-1]):
+            try:
+                found = TensorRT(kind, [import_module(module) for module in modules][-1])
+            except (ImportError, OSError) as error:
+                raise BackendError(f"{kind} is installed but does not load: {error}. Install it again.") from error
+            if kind == CLASSIC and tuple(map(int, found.version.split(".")[:2])) < (8, 6):
+                raise BackendError(f"{found} is too old. Install 8.6 or later (JetPack 6 or later).")
+            return found
+    package = "tensorrt-rtx" if flavour == RTX else "'rgbt-deploy[tensorrt]'"
+    raise BackendError(
+        f"{flavour or CLASSIC} is not installed. Install it with: pip install {package} (a Jetson has it from JetPack)."
+    )
+
+
+def plan_name(metadata: Metadata) -> str:
+    """The metadata as a network name, with as much of the reference as fits. The file stays a plain plan."""
+    for anchors in range(128, 15, -8):
+        sampled = replace(metadata, reference=metadata.reference.sample(anchors, 2 * anchors))
+        name = f"rgbt-deploy<{base64.b64encode(zlib.compress(sampled.to_json().encode(), 9)).decode()}>"
+        if len(name) <= _NAME_LIMIT:
+            return name
+    raise ExportError(
+        f"The names of {len(metadata.spec.class_names)} classes do not fit in the 4 KB that a TensorRT plan can carry. "
+        "Shorten them, or use --format onnx,native."
+    )
+
+
+def plan_metadata(plan: bytes, path: PathLike) -> Metadata:
+    """Read from the bytes, so that a plan that cannot be loaded here can still say what built it."""
+    found = _NAME.search(plan)
+    try:
+        return Metadata.from_json(found and zlib.decompress(base64.b64decode(found[1])), path)
+    except (zlib.error, ValueError) as error:
+        raise ModelFileError(f"{path} is damaged ({error}). Copy or export it again.") from error

@@ -1,0 +1,82 @@
+"""The CUDA preprocess against its OpenCV twin."""
+
+import cv2
+import numpy as np
+import pytest
+
+from rgbt_deploy import Rig, ThermalMapping
+from rgbt_deploy.frames.pair import make_pair, network_inputs
+from rgbt_deploy.frames.rig import Lens
+from rgbt_deploy.runtime.nms import Selection
+from tests.gpu import DeviceArray, bare_pipeline, bare_spec
+from tests.scenes import as_counts, frames, smooth
+
+pytestmark = pytest.mark.gpu
+
+
+def assert_agree(spec, pairs, packed=0, levels=1, bgr=True, convert=lambda frame: frame):
+    with bare_pipeline(spec, packed) as (pipeline, inputs):
+        for start in range(0, len(pairs), spec.batch):
+            batch = pairs[start : start + spec.batch]
+            pipeline.submit([make_pair(spec, *map(convert, pair), bgr) for pair in batch], Selection())()
+            found = inputs()
+            for index, pair in enumerate(batch):
+                for name, expected in network_inputs(spec, make_pair(spec, *pair, bgr)).items():
+                    difference = np.abs(found[name][index].astype(float) - expected[0]).max() * 255
+                    assert difference <= levels * 1.13, (name, [None if f is None else f.shape for f in pair])
+
+
+@pytest.mark.parametrize("rule", ["linear", "antialias"])
+def test_any_frame_size_agrees_within_a_grey_level(rule):
+    random = np.random.default_rng(0)
+    sizes = [(1, 1), (2, 300), (300, 2), (128, 192), (1080, 1920), *random.integers(8, 700, (25, 2)).tolist()]
+    pairs = [(frames(*size)[0], frames(*random.integers(4, 300, 2).tolist())[1]) for size in sizes]
+    assert_agree(bare_spec(resize=rule, rig="same-view", batch=2), pairs)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32"])
+@pytest.mark.parametrize(("ir_channels", "packed"), [(1, 0), (3, 0), (1, 4), (3, 8)])
+@pytest.mark.parametrize("bgr", [True, False])
+def test_every_layout_is_exact_without_resizing(dtype, ir_channels, packed, bgr):
+    (rgb, ir), colour = frames(50, 96), frames(50, 96, seed=2)[0]
+    thermals = [ir, ir[..., None], colour, as_counts(ir), as_counts(colour), None]
+    spec = bare_spec(ir_channels=ir_channels, dtype=dtype, batch=3, missing_sensor=True)
+    assert_agree(spec, [*((rgb, thermal) for thermal in thermals), (None, ir)], packed, levels=0, bgr=bgr)
+
+
+@pytest.mark.parametrize("convert", [lambda frame: frame, DeviceArray], ids=["host", "device"])
+def test_strided_frames_are_read_in_place(convert):
+    rgb, ir = frames(256, 384)
+    counts = as_counts(ir)
+    planar = np.ascontiguousarray(rgb.transpose(2, 0, 1)).transpose(1, 2, 0)
+    pairs = [
+        (rgb[:64, :96], counts[100:164, 7:103]),
+        (rgb[::-4, ::4, ::-1], counts[::4, ::-4]),
+        (planar[:64, :96], np.asfortranarray(ir[:64, :96])),
+        (np.broadcast_to(rgb[:64, :96, :1], (64, 96, 3)), ir[:96, :64].T),
+        (np.dstack([rgb, ir])[:64, :96, :3], np.broadcast_to(ir[0, :96], (64, 96))),
+    ]
+    assert_agree(bare_spec(), pairs, levels=0, convert=convert)
+
+
+@pytest.mark.parametrize(
+    "mapping",
+    [ThermalMapping(), ThermalMapping("percentile", 0, 100), ThermalMapping("fixed", 7200, 7800, invert=True)],
+)
+def test_thermal_mappings_are_exact(mapping):
+    rgb, ir = frames()
+    random = np.random.default_rng(0)
+    flat = [np.full(ir.shape, count, np.uint16) for count in (0, 5, 30_000, 65535)]
+    wide = random.integers(0, 65536, ir.shape).astype(np.uint16)
+    thermals = [as_counts(ir), *flat, wide, as_counts(ir // 32, gain=1), as_counts(ir, low=100, gain=250), ir]
+    assert_agree(bare_spec(thermal=mapping, batch=2), [(rgb, thermal) for thermal in thermals], levels=0)
+
+
+@pytest.mark.parametrize("canvas", ["visible", "thermal", "overlap"])
+@pytest.mark.parametrize("lens", [None, Lens(((90, 0, 50), (0, 90, 40), (0, 0, 1)), (-0.2, 0.05, 0.001, 0, 0))])
+def test_a_rig_warps_as_opencv_does(canvas, lens):
+    homography = [[3.1, 0.2, 60], [-0.15, 3.0, 25], [1e-4, 2e-4, 1]]
+    spec = bare_spec(rig=Rig(homography, (270, 480), (80, 100), ir_lens=lens), canvas=canvas)
+    rgb, ir = smooth(frames(270, 480)[0]), smooth(frames(80, 100)[1])
+    # OpenCV 4's 1/32 px steps also show where a frame's edge meets the padding.
+    assert_agree(spec, [(rgb, ir), (rgb, as_counts(ir))], levels=1 if cv2.__version__ >= "5" else 5)
