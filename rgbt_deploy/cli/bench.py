@@ -1,0 +1,56 @@
+"""rgbt-bench"""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from rgbt_deploy.cli import common
+from rgbt_deploy.errors import InputError
+from rgbt_deploy.files import check_not_input
+
+
+def command(
+    weights: Annotated[list[Path] | None, Option(metavar="M [M ...]", help="Model files to compare.")] = None,
+    rgb: Annotated[Path | None, Option(help="A visible image. Default: a generated scene.")] = None,
+    ir: Annotated[Path | None, Option(help="Its thermal image.")] = None,
+    json: Annotated[Path | None, Option(help="Write the results here.")] = None,
+    plot: Annotated[Path | None, Option(help="Draw the results here (.png, .svg or .pdf).")] = None,
+    runs: Annotated[int | None, Option(help="Time this many calls.")] = None,
+    seconds: Annotated[
+        float | None, Option(help="Run each timing this long. Default: 3 back to back, 2 paced.")
+    ] = None,
+    fps: Annotated[float, Option(help="The camera's frame rate for the paced timing; 0 leaves that out.")] = 30,
+    merge: Annotated[
+        list[Path] | None, Option(metavar="F [F ...]", help="Add results from earlier --json files.")
+    ] = None,
+    device: common.Device = "auto",
+    imgsz: common.ImageSize = None,
+    rig: common.RigFile = None,
+) -> None:
+    """Measure latency from host frames to host boxes, back to back and at a camera's pace."""
+    from rgbt_deploy.runtime.bench import report
+    from rgbt_deploy.runtime.bench.run import benchmark
+
+    if not weights and not merge:
+        raise InputError("There is nothing to measure. Pass --weights MODEL, or --merge with earlier results.")
+    check_not_input([json, plot], [*(weights or []), rgb, ir, rig])
+    results = [result for path in merge or [] for result in report.load_results(path)]
+    for path in weights or []:
+        results.append(
+            benchmark(path, rgb, ir, runs=runs, seconds=seconds, fps=fps, device=device, imgsz=imgsz or None, rig=rig)
+        )
+    if not results:
+        raise InputError("The files after --merge hold no results.")
+    common.console().print(report.table(results))
+    for result in results:
+        if causes := report.throttling(result):
+            print(f"Warning: {result['machine']['name']} was throttled ({', '.join(causes)}) on {result['weights']}.")
+    if json:
+        report.save_results(json, results)
+    if plot:
+        report.plot(plot, results)
+
+
+def main() -> None:
+    common.run(command)
