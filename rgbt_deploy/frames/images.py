@@ -17,20 +17,25 @@ IMAGE_SUFFIXES = frozenset(
 
 def read_image(path: PathLike) -> np.ndarray:
     """HxW or HxWx3 (B, G, R) at the file's own bit depth, upright by its EXIF tag, without alpha."""
-    data = read_limited(path, 8 * MAX_PIXELS, "an image")  # not imread, which fails on non-ASCII paths on Windows
+    # Not imread, which fails on non-ASCII paths on Windows.
+    return decode_image(read_limited(path, 8 * MAX_PIXELS, "an image"), path)
+
+
+def decode_image(data: bytes, name: PathLike) -> np.ndarray:
+    """`read_image` for a file's content. `name` is for messages."""
     if not (kind := image_format(data)):
         problem = f"is not an image that can be read ({FORMAT_NAMES})" if data else "is empty"
-        raise InputError(f"{path} {problem}. Check the path, or save the picture as PNG.")
+        raise InputError(f"{name} {problem}. Check the path, or save the picture as PNG.")
     size, image = stored_size(data), None
     if size and size[0] * size[1] > MAX_PIXELS:
-        raise InputError(f"{path} is {size[0]}x{size[1]} (HxW). An image has at most {MAX_PIXELS:,} pixels: shrink it.")
+        raise InputError(f"{name} is {size[0]}x{size[1]} (HxW). An image has at most {MAX_PIXELS:,} pixels: shrink it.")
     if size:
         try:
             image = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_ANYDEPTH | cv2.IMREAD_ANYCOLOR)
         except cv2.error:
             image = None
     if image is None:
-        raise InputError(f"{path} is a {kind} image that is cut off or damaged. Copy or save it again.")
+        raise InputError(f"{name} is a {kind} image that is cut off or damaged. Copy or save it again.")
     return image
 
 

@@ -29,6 +29,15 @@ def _project(matrix: np.ndarray, points: np.ndarray) -> np.ndarray:
     return cv2.perspectiveTransform(points.reshape(-1, 1, 2), matrix).reshape(points.shape)
 
 
+def _without_repeats(items: list[tuple[str, Any]]) -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    for key, value in items:
+        if key in found:
+            raise ValueError(f"it has {key!r} twice")
+        found[key] = value
+    return found
+
+
 @dataclass(frozen=True)
 class Lens:
     """An OpenCV calibration: the camera matrix, and 4, 5, 8, 12 or 14 distortion coefficients."""
@@ -78,9 +87,10 @@ class Rig:
     def __post_init__(self) -> None:
         object.__setattr__(self, "homography", _matrix(self.homography, "The homography"))
         for name in ("rgb_size", "ir_size"):
-            size = tuple(getattr(self, name))
-            if len(size) != 2 or not all(0 < side < 1 << 16 and side == int(side) for side in size):
-                raise InputError(f"{name} is {size}. Give the frame's height and width in pixels.")
+            size = getattr(self, name)
+            numeric = np.shape(size) == (2,) and np.asarray(size).dtype.kind in "iuf"
+            if not (numeric and all(0 < side < 1 << 16 and side == int(side) for side in size)):
+                raise InputError(f"{name} is {size!r}. Give the frame's height and width in pixels.")
             object.__setattr__(self, name, tuple(map(int, size)))
 
     def size(self, camera: str) -> tuple[int, int]:
@@ -108,11 +118,16 @@ class Rig:
 
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> "Rig":
+        if not isinstance(stored, dict):
+            raise TypeError("it must hold a JSON object")
         fields = dict(stored)
-        check_version("rig", fields.pop("version"), RIG_VERSION)
+        version = fields.pop("version")
+        check_version("rig", int(version) if str(version).removesuffix(".0").isdecimal() else version, RIG_VERSION)
+        if unknown := fields.keys() - cls.__annotations__.keys():
+            raise ValueError(f"it has the unknown key {min(unknown)!r}")
         for name in ("rgb_lens", "ir_lens"):
             fields[name] = Lens(**fields[name]) if fields.get(name) else None
-        return cls(**fields)
+        return cls(fields.pop("homography"), fields.pop("rgb_size"), fields.pop("ir_size"), **fields)
 
     def save(self, path: PathLike) -> None:
         write_json(path, self.to_dict())
@@ -121,11 +136,12 @@ class Rig:
     def load(cls, path: PathLike) -> "Rig":
         data = read_limited(path, MAX_TEXT_BYTES, "a rig file")
         try:
-            return cls.from_dict(json.loads(data))
+            return cls.from_dict(json.loads(data, object_pairs_hook=_without_repeats))
         except KeyError as error:
             raise InputError(f"{path} is not a rig file: it lacks {error}. Make one with rgbt-register.") from error
         except (TypeError, ValueError, OverflowError, RecursionError) as error:
-            raise InputError(f"{path} is not a rig file: {error}. Make one with rgbt-register.") from error
+            cause = str(error).rstrip(".")
+            raise InputError(f"{path} is not a rig file: {cause}. Make one with rgbt-register.") from error
 
 
 def as_rig(rig: "Rig | PathLike | None") -> Rig | Literal["same-view"] | None:

@@ -22,7 +22,7 @@ _DISTORTION_KEYS = ("distortioncoefficients", "distcoeffs", "distcoeff", "distor
 _KEYS = (*_MATRIX_KEYS, *_DISTORTION_KEYS, "imagewidth", "imageheight")
 
 
-def _entries(data: bytes) -> dict[Any, Any]:
+def _entries(data: bytes) -> Any:
     # Not cv2.FileStorage: it rejects what ROS and json.dump write.
     import yaml
 
@@ -36,10 +36,10 @@ def _entries(data: bytes) -> dict[Any, Any]:
             node.tag: node.findtext("data", node.text or "").split() for node in ElementTree.fromstring(data.strip())
         }
     if text.lstrip().startswith("{"):
-        return dict(json.loads(text))
+        return json.loads(text)
     try:
         # OpenCV's "%YAML:1.0" is not YAML. BaseLoader builds only strings, lists and maps, whatever the tags say.
-        return dict(yaml.load(re.sub(r"(?m)^%YAML.*", "", text), yaml.BaseLoader))
+        return yaml.load(re.sub(r"(?m)^%YAML.*", "", text), yaml.BaseLoader)
     except yaml.YAMLError as error:
         raise ValueError(" ".join(str(error).split())) from error
 
@@ -71,7 +71,8 @@ def _fitted(lens: Lens, measured: list[float], size: Size) -> Lens:
 def read_lens(path: PathLike, size: Size) -> Lens:
     data = read_limited(path, MAX_TEXT_BYTES, "a calibration file")
     try:
-        entries = {_key(name): value for name, value in _entries(data).items()}
+        stored = _entries(data)
+        entries = {_key(name): value for name, value in stored.items()} if isinstance(stored, dict) else {}
         model = entries.get("distortionmodel")
         if model in ("equidistant", "fisheye") or any(_numbers(entries, ("fisheyemodel",))):
             raise ValueError("it is of the fisheye model, which rigs do not have")

@@ -13,6 +13,7 @@ from rgbt_deploy.frames.limits import MAX_TEXT_BYTES, read_limited
 COLUMNS = ("rgb_x", "rgb_y", "ir_x", "ir_y")
 _HEADING = {"rgb": r"rgb|vis|visible|colou?r", "ir": r"ir|thermal|infrared|lwir"}
 _NUMBER = re.compile(r"[-+]?([0-9]+([.,][0-9]*)?|[.,][0-9]+)([eE][-+]?[0-9]+)?")
+_COMMENT = re.compile(r"\s*#(?!N/A|[A-Z/0]+[!?])")  # a spreadsheet's #N/A and #REF! are faults, not comments
 _FORM = f"Write one point a line as {', '.join(COLUMNS)}, in a UTF-8 text or CSV file."
 
 
@@ -48,7 +49,7 @@ def read_points(path: PathLike) -> Points:
     rows: list[list[float]] = []
     names = []
     for number, line in enumerate(text.splitlines(), 1):
-        where, comment = f"{path}, line {number}", line.lstrip().startswith("#")
+        where, comment = f"{path}, line {number}", _COMMENT.match(line)
         try:
             cells = _cells(line.lstrip(" #") if comment else re.sub(r"\s#\s.*", "", line))
         except csv.Error as error:

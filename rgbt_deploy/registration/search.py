@@ -10,8 +10,8 @@ from rgbt_deploy.registration.edges import edge_field, rescale, shift
 
 MAX_ZOOM = 3.2  # how much wider either camera's view may be than the other's
 MAX_ROLL = 12  # degrees
-THUMBNAIL = 56  # the mean side of the narrower view, in pixels
-# Half of either step moves the edge of a thumbnail by less than a pixel.
+THUMBNAIL = 72  # the mean side of the narrower view, in pixels
+# Half of either step moves the edge of a thumbnail by about a pixel.
 _ZOOM_STEP, _ROLL_STEP = 1.06, 3
 
 Guess = tuple[float, np.ndarray]  # a score, and the matrix from thermal to visible pixels
@@ -47,7 +47,9 @@ def _slide(narrow: Sequence[np.ndarray], wide: Sequence[np.ndarray]) -> Iterator
             cv2.getOptimalDFTSize(max(rows + height // 2, height)),
         )
         spectra = list(_spectra(scenes, np.eye(3), size))
-        norm = math.sqrt(np.mean(np.square(scenes)) * np.mean(np.square(templates))) + 1e-9
+        # Or a small template would do best wherever the scene is busiest.
+        energy = cv2.blur(np.square(scenes).mean((0, 3)), (width, height), borderType=cv2.BORDER_CONSTANT)
+        norm = np.sqrt((energy + 0.2 * energy.max()) * np.mean(np.square(templates)) + 1e-12)
         guesses = []
         for roll in range(-MAX_ROLL, MAX_ROLL + 1, _ROLL_STEP):
             turn = np.vstack([cv2.getRotationMatrix2D(centre, roll, 1), [0, 0, 1]])
@@ -59,9 +61,9 @@ def _slide(narrow: Sequence[np.ndarray], wide: Sequence[np.ndarray]) -> Iterator
             angle = math.radians(2 * roll)  # turning a picture turns its edges too
             match = both[..., 0] * math.cos(angle) - both[..., 1] * math.sin(angle)
             match = np.roll(match, (height // 2, width // 2), (0, 1))[:rows, :columns]
-            _, score, _, (x, y) = cv2.minMaxLoc(match)
+            _, score, _, (x, y) = cv2.minMaxLoc(match / norm)
             placed = shift(x - width // 2, y - height // 2) @ turn @ to_template
-            guesses.append((score / norm, np.linalg.inv(to_scene @ to_small) @ placed))
+            guesses.append((score, np.linalg.inv(to_scene @ to_small) @ placed))
         yield max(guesses, key=lambda guess: guess[0])
 
 

@@ -50,7 +50,7 @@ class Recordings(PairedSource):
         if len(files) == 2 and files[0].samefile(files[1]):
             raise SourceError(f"rgb and ir are both {files[0]}. Pass each camera's own video.")
         self._videos = {sensor: _Video(address, options.ir_bits) for sensor, address in addresses.items()}
-        self._options, self._pairer = options, Pairer(options.tolerance)
+        self.options, self._pairer = options, Pairer(options.tolerance)
         self.rate = min(video.rate for video in self._videos.values())
         self.length = round(min(video.promised / video.rate for video in self._videos.values()) * self.rate) or None
 
@@ -77,7 +77,7 @@ class Recordings(PairedSource):
         pairer, states, paired = self._pairer, steady_states(self._videos), False
         with ExitStack() as stack:
             streams = [
-                stack.enter_context(closing(video.events(self._options.offset if sensor == "ir" else 0)))
+                stack.enter_context(closing(video.events(self.options.offset if sensor == "ir" else 0)))
                 for sensor, video in self._videos.items()
             ]
             events = heapq.merge(*streams, key=lambda event: event[0])

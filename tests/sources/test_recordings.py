@@ -1,0 +1,73 @@
+import weakref
+
+import cv2
+import numpy as np
+import pytest
+
+from rgbt_deploy.sources import SourceError, open_source
+from tests.cameras import number_of, write_video
+
+
+def numbers(source):
+    return [(number_of(rgb), number_of(ir)) for rgb, ir in source]
+
+
+@pytest.mark.parametrize(("suffix", "codec"), [("avi", "MJPG"), ("mp4", "mp4v"), ("mkv", "mp4v")])
+def test_30_fps_beside_9_pairs_the_nearest_frames(tmp_path, suffix, codec):
+    rgb, ir = (write_video(tmp_path / f"é 12:{rate}.{suffix}", rate, 4 * rate, codec) for rate in (30, 9))
+    source = open_source(rgb, ir)
+    assert (source.length, source.rate) == (36, 9)
+    assert numbers(source) == [(round(number * 30 / 9), number) for number in range(36)]
+    assert source.dropped == {"rgb": 84, "ir": 0}
+    assert not source.notes
+
+
+def test_equal_videos_pair_frame_for_frame_with_their_times(tmp_path):
+    pairs = list(open_source(write_video(tmp_path / "a.avi", 25, 20), write_video(tmp_path / "b.avi", 25, 20)))
+    assert numbers(pairs) == [(number, number) for number in range(20)]
+    np.testing.assert_allclose([pair.time for pair in pairs], np.arange(20) / 25, atol=1e-6)
+
+
+def test_an_offset_and_an_early_end(tmp_path, caplog):
+    source = open_source(write_video(tmp_path / "a.avi", 10, 50), write_video(tmp_path / "b.avi", 10, 10), offset=2)
+    assert numbers(source) == [(20 + number, number) for number in range(10)]
+    assert "b.avi) ended at 0.90 s" in caplog.text
+
+
+def test_a_cut_off_video_is_reported(tmp_path):
+    path = write_video(tmp_path / "a.avi", 10, 100)
+    path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
+    source = open_source(path)
+    assert 30 < len(list(source)) < 60
+    assert "of its 100 frames" in source.notes[0]
+
+
+def test_videos_that_never_meet_are_an_error(tmp_path):
+    with pytest.raises(SourceError, match="--offset"):
+        list(open_source(write_video(tmp_path / "a.avi", 10, 5), write_video(tmp_path / "b.avi", 10, 5), offset=9))
+
+
+def test_a_file_that_is_no_video(tmp_path):
+    (tmp_path / "a.mp4").write_text("not found")
+    with pytest.raises(SourceError, match=r"Cannot open rgb \(.*a\.mp4\)"):
+        open_source(tmp_path / "a.mp4")
+
+
+def test_few_frames_are_held_on_a_long_video(tmp_path):
+    frames = []
+    for pair in open_source(write_video(tmp_path / "a.avi", 30, 600), write_video(tmp_path / "b.avi", 9, 180)):
+        frames += map(weakref.ref, pair)
+        assert sum(frame() is not None for frame in frames) <= 8
+    assert len(frames) == 360
+
+
+@pytest.mark.skipif(cv2.__version__.startswith(("4.5.", "4.6.")), reason="needs OpenCV 4.7")
+def test_a_16_bit_video_keeps_its_counts(tmp_path):
+    counts = np.random.RandomState(0).randint(7004, 8000, (3, 48, 64)).astype(np.uint16)
+    settings = [cv2.VIDEOWRITER_PROP_DEPTH, cv2.CV_16U, cv2.VIDEOWRITER_PROP_IS_COLOR, 0]
+    path = tmp_path / "counts.mkv"
+    writer = cv2.VideoWriter(str(path), cv2.CAP_FFMPEG, cv2.VideoWriter_fourcc(*"FFV1"), 9, (64, 48), settings)
+    for frame in counts:
+        writer.write(frame)
+    writer.release()
+    np.testing.assert_array_equal([pair.ir for pair in open_source(ir=path)], counts)
