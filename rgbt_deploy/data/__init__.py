@@ -1,0 +1,1 @@
+"""Paired datasets as people have them. Needs no torch."""

@@ -1,0 +1,110 @@
+"""Opening a dataset: a data.yaml, or a folder as it was downloaded."""
+
+import os
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+
+from rgbt_deploy.data.annotate import Annotator
+from rgbt_deploy.data.config import as_camera, locate, read_config
+from rgbt_deploy.data.layout import Layout
+from rgbt_deploy.data.matching import LabelIndex
+from rgbt_deploy.data.samples import ANY_CLASS, Dataset, Sample, refuse
+from rgbt_deploy.data.splits import UNSPLIT
+from rgbt_deploy.errors import DataError
+from rgbt_deploy.files import PathLike
+from rgbt_deploy.frames.rig import as_rig
+from rgbt_deploy.spec import MAX_CLASSES
+
+
+def _renumber(samples: list[Sample], met: list[str], names: list[str]) -> None:
+    if met != names[: len(met)]:
+        places = {name: index for index, name in enumerate(names)}
+        ids = np.array([*(places.get(name, ANY_CLASS) for name in met), ANY_CLASS])
+        for sample in samples:
+            sample.labels[:, 4] = ids[sample.labels[:, 4].astype(int)]
+
+
+def open_dataset(
+    data: PathLike,
+    *,
+    labels: PathLike | None = None,
+    labels_on: str | None = None,
+    reasonable: bool = False,
+    need_labels: bool = True,
+) -> Dataset:
+    """Find, pair and check every file, without decoding frames. One DataError lists all that is wrong.
+
+    labels: the folder or COCO file to use, where there are several that disagree.
+    labels_on: "visible" or "thermal", the camera that the labels were drawn on.
+    reasonable: ignore objects outside KAIST's subset of that name: small, heavily occluded or at the frame's edge.
+    need_labels: if false, a dataset with no labels at all opens too, with no classes.
+    """
+    if not isinstance(data, str | os.PathLike):
+        raise DataError(f"data is {data!r}. Pass the path of a data.yaml or of a dataset's folder.")
+    config = read_config(locate(os.fspath(data), [Path()], "data"))
+    if labels:
+        config.labels = [locate(os.fspath(labels), [config.root, Path()], "labels")]
+    if labels_on:
+        config.labels_on = as_camera(labels_on)
+    layout = Layout(config)
+    index = LabelIndex(layout.label_files(), config.words, config.root.as_posix())
+    for pair in layout.splits.pop(UNSPLIT, []) if index.class_names else ():
+        layout.splits[index.split_of(pair[0]) or UNSPLIT].append(pair)
+    annotator = Annotator(config, index, reasonable)
+    read: dict[tuple[str, str], tuple[Sample, bool]] = {}
+    for pair in dict.fromkeys(pair for pairs in layout.splits.values() for pair in pairs):
+        try:
+            read[pair] = annotator.sample(*pair)
+        except DataError as error:
+            layout.problems.append(str(error))
+    refuse(config.file, list(dict.fromkeys(layout.problems)))
+
+    names, notes = annotator.ordered_names(), layout.notes
+    labelled = any(found for _, found in read.values())
+    if (need_labels and not (labelled and names)) or len(names) > MAX_CLASSES:
+        raise DataError(
+            f"{config.file} has {len(read):,} pairs, but labels for {len(names) if labelled else 0} classes, not 1 to "
+            f"{MAX_CLASSES}. Put YOLO .txt or VOC .xml files named like the frames in labels/, or pass --labels."
+        )
+    _renumber([sample for sample, _ in read.values()], annotator.class_names, names)
+    splits = {}
+    for split, pairs in layout.splits.items():
+        found = [read[pair] for pair in dict.fromkeys(pairs)]
+        missing = [sample.rgb for sample, known in found if labelled and not known]
+        # Only in YOLO's layout does no file mean no objects. KAIST, for one, labels just some of its frames.
+        background = annotator.relative and len(missing) < len(found)
+        if len(missing) == len(found) > 0 and split in ("train", "val"):
+            raise DataError(f"No pair of the {split} split has labels, for example {missing[0]}. Add them.")
+        if missing:
+            fate = "count as background" if background else "are left out"
+            notes.append(f"{len(missing):,} pairs have no labels and {fate}, for example {missing[0]}.")
+        if kept := [sample for sample, known in found if known or background or not labelled]:
+            splits[split] = kept
+        elif not found and split != "test":
+            raise DataError(f"{config.file}: {split} holds no frames. Correct its path, or leave it out.")
+    if annotator.empty_boxes:
+        notes.append(f"{annotator.empty_boxes:,} boxes have no area and are left out.")
+    if leaked := len(set(layout.splits.get("train", ())) & set(layout.splits.get("val", ()))):
+        notes.append(f"{leaked:,} pairs are in both train and val, so validation will read too high.")
+    return Dataset(config.root, tuple(names), splits, as_rig(config.rig), config.labels_on, tuple(notes))
+
+
+def describe(dataset: Dataset) -> str:
+    """Pairs, frame sizes, and boxes and their median size per class."""
+    lines = [f"Dataset {dataset.root}"]
+    for split, samples in dataset.splits.items():
+        sizes = Counter((sample.rgb_size, sample.ir_size) for sample in samples)
+        (rgb, ir), _ = sizes.most_common(1)[0]
+        others = f" and {len(sizes) - 1} other sizes" if len(sizes) > 1 else ""
+        lines.append(f"  {split}: {len(samples):,} pairs, visible {rgb[0]}x{rgb[1]}, thermal {ir[0]}x{ir[1]}{others}")
+        labels = np.concatenate([sample.labels for sample in samples])
+        objects = labels[labels[:, 5] == 0]
+        for class_id, name in enumerate(dataset.class_names):
+            boxes = objects[objects[:, 4] == class_id]
+            width, height = np.median(boxes[:, 2:4] - boxes[:, :2], 0) if len(boxes) else (0, 0)
+            lines.append(f"    {name}: {len(boxes):,} boxes" + f", median {height:.0f}x{width:.0f}" * bool(len(boxes)))
+        if len(objects) < len(labels):
+            lines.append(f"    {len(labels) - len(objects):,} ignore regions")
+    return "\n".join([*lines, *(f"  {note}" for note in dataset.notes)])

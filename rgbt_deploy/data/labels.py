@@ -1,0 +1,167 @@
+"""The label formats: YOLO text, Pascal VOC, COCO, and KAIST's and VEDAI's own."""
+
+import json
+import math
+from typing import Any, NamedTuple
+from xml.etree import ElementTree
+
+from rgbt_deploy.data.text import MAX_LARGE_FILE, read_limited, read_lines
+from rgbt_deploy.errors import DataError
+from rgbt_deploy.frames.geometry import Size
+from rgbt_deploy.spec import MAX_CLASSES
+
+MAX_BOXES = 1000  # in one frame
+KAIST_REGIONS = {"people", "person?", "person?a", "cyclist"}  # its benchmark counts these neither way
+VEDAI_CLASSES = {
+    1: "car", 2: "truck", 4: "tractor", 5: "camper", 7: "motorcycle", 8: "bus", 9: "van", 10: "other", 11: "pickup",
+    23: "boat", 31: "plane",
+}  # fmt: skip
+_SLACK = 0.01  # by which rounding may push a YOLO fraction past 0 or 1
+
+
+class Box(NamedTuple):
+    x1: float
+    y1: float
+    x2: float
+    y2: float
+    name: str | int | None  # a class's name or id; None for a region that is ignored for every class
+    where: str  # in its file
+    ignored: bool = False
+    hidden: bool = False  # heavily occluded
+
+
+class Labels(NamedTuple):
+    """What one file says of one frame."""
+
+    file: str
+    boxes: list[Box]
+    relative: bool = False  # in fractions of the frame, not pixels
+    size: Size | None = None  # of the frame, if the file states it
+
+
+def _numbers(values: Any, file: str, where: str) -> list[float]:
+    try:
+        numbers = list(map(float, values))
+        if math.isfinite(sum(numbers)):
+            return numbers
+    except (TypeError, ValueError, OverflowError):
+        pass
+    raise DataError(f"{file}, {where}: expected numbers like 0.25, but found {str(values)[:100]}. Correct them.")
+
+
+def _sized(x: float, y: float, width: float, height: float, *rest: Any) -> Box:
+    return Box(x, y, x + width, y + height, *rest)
+
+
+def _yolo(fields: list[str], file: str, where: str) -> Box:
+    class_id, x, y, width, height = numbers = _numbers(fields, file, where)
+    if class_id % 1 or not 0 <= class_id < MAX_CLASSES:
+        raise DataError(f"{file}, {where}: the class is {fields[0]}. Use a whole number from 0 to {MAX_CLASSES - 1}.")
+    if min(numbers) < -_SLACK or max(numbers[1:]) > 1 + _SLACK:
+        raise DataError(
+            f"{file}, {where}: {' '.join(fields[1:])} are not fractions from 0 to 1. "
+            "Divide pixels by the frame's width and height."
+        )
+    return _sized(x - width / 2, y - height / 2, width, height, int(class_id), where)
+
+
+def _kaist(name: str, numbers: list[float], where: str, ignored: bool) -> Box:
+    x, y, width, height, occlusion = numbers[:5]
+    region = name in KAIST_REGIONS
+    return _sized(x, y, width, height, None if region else name, where, ignored or region, occlusion > 1)
+
+
+def _bbgt(fields: list[str], file: str, where: str) -> Box:
+    numbers = _numbers(fields[1:], file, where)
+    return _kaist(fields[0], numbers, where, numbers[9] != 0)
+
+
+def _vedai(fields: list[str], file: str, where: str) -> Box:
+    numbers = _numbers(fields, file, where)
+    xs, ys = numbers[6:10], numbers[10:]
+    return Box(min(xs), min(ys), max(xs), max(ys), VEDAI_CLASSES.get(int(numbers[3]), "other"), where)
+
+
+def _read_text(file: str) -> Labels:
+    lines = read_lines(file)
+    if lines and lines[0][1].startswith("% bbGt"):
+        lines, count, parse, form = lines[1:], 12, _bbgt, "KAIST's `label x y w h occlusion` and 6 more"
+    elif lines and len(lines[0][1].split()) == 14 and file.rpartition("/")[2][:-4].isdecimal():
+        count, parse, form = 14, _vedai, "VEDAI's centre, angle, class, two flags and four corners"
+    else:
+        count, parse, form = 5, _yolo, "`class x y width height`"
+    boxes = []
+    for number, line in lines[: MAX_BOXES + 1]:
+        if len(fields := line.split()) != count:
+            raise DataError(
+                f"{file}, line {number}: expected {count} values separated by spaces, but found {len(fields)} in "
+                f"{line[:60]!r}. Write {form}."
+            )
+        boxes.append(parse(fields, file, f"line {number}"))
+    return Labels(file, boxes, relative=parse is _yolo)
+
+
+def _stated_size(height: Any, width: Any, file: str, where: str) -> Size | None:
+    height, width = map(round, _numbers([height or 0, width or 0], file, where))
+    return (height, width) if height and width else None
+
+
+def _read_xml(file: str) -> Labels:
+    try:
+        root = ElementTree.fromstring(read_limited(file))
+    except (ElementTree.ParseError, ValueError, LookupError) as error:
+        raise DataError(f"{file} is not valid XML: {error}. Save it again from the labelling tool.") from error
+    if root.tag != "annotation":
+        raise DataError(f"{file} starts with <{root.tag}>, but Pascal VOC labels start with <annotation>.")
+    boxes = []
+    for number, item in enumerate(root.findall("object"), 1):
+        where, name, box = f"object {number}", (item.findtext("name") or "").strip(), item.find("bndbox")
+        if not name or box is None:
+            raise DataError(f"{file}, {where}: it lacks a <name> or a <bndbox>. Add it, or remove the object.")
+        difficult = (item.findtext("difficult") or "").strip().lower() in ("1", "true")
+        if box.find("w") is None:
+            x1, y1, x2, y2 = _numbers([box.findtext(tag) for tag in ("xmin", "ymin", "xmax", "ymax")], file, where)
+            boxes.append(Box(x1, y1, x2, y2, name, where, difficult))
+        else:
+            values = [*map(box.findtext, "xywh"), item.findtext("occlusion") or 0]
+            boxes.append(_kaist(name, _numbers(values, file, where), where, difficult))
+    return Labels(
+        file, boxes, size=_stated_size(root.findtext("size/height"), root.findtext("size/width"), file, "size")
+    )
+
+
+def read_labels(file: str) -> Labels:
+    """One frame's .txt or .xml file."""
+    return _read_xml(file) if file[-4:].lower() == ".xml" else _read_text(file)
+
+
+def read_coco(file: str) -> tuple[list[str], dict[str, Labels]] | None:
+    """The class names in the order of their ids, and the labels by image file name. None if it is other JSON."""
+    try:
+        content = json.loads(read_limited(file, MAX_LARGE_FILE))
+    except (ValueError, RecursionError) as error:
+        raise DataError(f"{file} is not valid JSON: {error}. Export it again, or move it away.") from error
+    if not (isinstance(content, dict) and "images" in content and "annotations" in content):
+        return None
+    where = "categories"
+    try:
+        names = {category["id"]: str(category["name"]).strip() for category in content["categories"]}
+        where, images, by_name = "images", {}, {}
+        for image in content["images"]:
+            name = image["file_name"].replace("\\", "/")
+            if image["id"] in images or name in by_name:
+                raise DataError(f"{file}: the image {name} or its id {image['id']} comes twice. List each once.")
+            size = _stated_size(image.get("height"), image.get("width"), file, f"image {name}")
+            images[image["id"]] = by_name[name] = Labels(file, [], size=size)
+        for number, item in enumerate(content["annotations"], 1):
+            where = f"annotation {number}"
+            x, y, width, height = _numbers(item["bbox"], file, where)
+            ignored = any(_numbers([item.get("iscrowd") or 0, item.get("ignore") or 0], file, where))
+            images[item["image_id"]].boxes.append(
+                _sized(x, y, width, height, names[item["category_id"]], where, ignored)
+            )
+        return [names[key] for key in sorted(names)], by_name
+    except KeyError as error:
+        raise DataError(f"{file}, {where}: the key or id {error} is missing. Export it again as COCO.") from error
+    except (TypeError, ValueError, AttributeError) as error:
+        raise DataError(f"{file}, {where}: it is not in COCO's form ({error}). Export it again as COCO.") from error

@@ -1,0 +1,116 @@
+"""A dataset after it was read and checked."""
+
+import os
+from collections import Counter, deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, NamedTuple, TypeVar
+
+import numpy as np
+
+from rgbt_deploy.errors import DataError, InputError
+from rgbt_deploy.frames.geometry import Placement, Size, place
+from rgbt_deploy.frames.images import read_image
+from rgbt_deploy.frames.pair import Pair, make_pair
+from rgbt_deploy.frames.rig import Rig
+from rgbt_deploy.spec import ModelSpec
+
+ANY_CLASS = -1  # the class of a region that is ignored for every class
+MAX_LISTED = 20
+SAY_WHICH_CAMERA = "Pass --labels-on visible or thermal, or write `labels_on:` in data.yaml."
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+class Sample(NamedTuple):
+    rgb: str
+    ir: str
+    rgb_size: Size
+    ir_size: Size
+    labels: np.ndarray  # (N, 6) float32: x1, y1, x2, y2 in `camera`'s pixels, class, and 1 if it is an ignore region
+    camera: str = "rgb"  # on whose frame the labels were drawn
+
+    def frames(self) -> tuple[np.ndarray, np.ndarray]:
+        """The visible frame (B, G, R) and the thermal one, at its own bit depth."""
+        rgb, ir = read_image(self.rgb), read_image(self.ir)
+        if (rgb.shape[:2], ir.shape[:2]) != (self.rgb_size, self.ir_size):
+            raise InputError(f"{self.rgb} or its partner is not the size that its header gave. Save both as PNG.")
+        return (rgb if rgb.ndim == 3 else np.dstack([rgb] * 3)), ir
+
+    def pair(self, spec: ModelSpec) -> Pair:
+        try:
+            return make_pair(spec, *self.frames())
+        except InputError as error:
+            raise DataError(f"{self.rgb} with {self.ir}: {error}") from error
+
+    def labels_on(self, placement: Placement) -> np.ndarray:
+        """The labels in the pixels of the placement's camera, without those that its canvas does not show."""
+        labels = self.labels.copy()
+        if placement.rig or placement.ir_size or self.camera == "rgb":
+            boxes = placement.convert(labels[:, :4], self.camera, placement.camera)
+        else:  # a visible-only model's placement does not record the thermal frame
+            boxes = labels[:, :4] * np.divide(self.rgb_size, self.ir_size)[[1, 0, 1, 0]]
+        left, top, width, height = placement.window
+        labels[:, :4] = boxes.clip((left, top) * 2, (left + width, top + height) * 2)
+        return labels[(labels[:, 2:4] > labels[:, :2]).all(1)]
+
+
+@dataclass(frozen=True)
+class Dataset:
+    root: Path
+    class_names: tuple[str, ...]
+    splits: dict[str, list[Sample]]  # any of train, val and test, and "all" for pairs that are in none
+    rig: Rig | Literal["same-view"] | None = None
+    labels_on: str | None = None  # "rgb" or "ir", if it was stated
+    notes: tuple[str, ...] = ()  # what was inferred or left out, for the user to read
+
+    @property
+    def samples(self) -> list[Sample]:
+        return list({sample.rgb: sample for split in self.splits.values() for sample in split}.values())
+
+    def placements(self, spec: ModelSpec) -> Counter[Placement]:
+        """How many pairs land in each way on the model's canvas. Refuses pairs that its rig cannot line up."""
+        if isinstance(spec.rig, Rig) and not self.labels_on:
+            raise DataError(
+                f"With a rig the frames of {self.root} are not aligned, and it does not say which camera its labels "
+                f"were drawn on. {SAY_WHICH_CAMERA} If they are aligned already, pass --rig same-view."
+            )
+        samples, found = self.samples, Counter[Placement]()
+        for sizes, count in Counter((sample.rgb_size, sample.ir_size) for sample in samples).items():
+            try:
+                found[place(spec.train_size, *sizes, spec.rig, spec.canvas, spec.resize)] = count
+            except InputError as error:
+                example = next(sample for sample in samples if (sample.rgb_size, sample.ir_size) == sizes)
+                raise DataError(f"{example.rgb} with {example.ir}: {error}") from error
+        return found
+
+    def frame_size(self, spec: ModelSpec) -> Size:
+        """The commonest size of the part of a frame that the model sees."""
+        window = self.placements(spec).most_common(1)[0][0].window
+        return window.height, window.width
+
+
+def refuse(path: object, problems: Sequence[str]) -> None:
+    """Raise one error that lists the problems, if there are any."""
+    if len(problems) == 1:
+        raise DataError(problems[0])
+    if problems:
+        more = f"\n  and {len(problems) - MAX_LISTED:,} more" if len(problems) > MAX_LISTED else ""
+        listed = "".join(f"\n  {problem}" for problem in problems[:MAX_LISTED])
+        raise DataError(f"{path} has {len(problems):,} problems. Correct or remove these files:{listed}{more}")
+
+
+def read_ahead(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+    """`map` on threads, a bounded way ahead. OpenCV decodes without the GIL, and threads share one copy of the data."""
+    workers = min(os.cpu_count() or 1, 16)
+    pending: deque[Future[Result]] = deque()
+    with ThreadPoolExecutor(workers) as pool:
+        for item in items:
+            pending.append(pool.submit(function, item))
+            if len(pending) > 2 * workers:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()

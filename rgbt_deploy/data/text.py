@@ -1,0 +1,58 @@
+"""Reading a dataset's text files within a limit on their size."""
+
+import os
+from typing import Any
+
+import yaml
+
+from rgbt_deploy.errors import DataError, RGBTError
+from rgbt_deploy.files import PathLike
+
+MAX_SMALL_FILE = 1 << 20  # one frame's labels, a data.yaml or a recipe
+MAX_LARGE_FILE = 1 << 29  # a COCO file or a list of frames
+
+
+def read_limited(path: PathLike, limit: int = MAX_SMALL_FILE, error: type[RGBTError] = DataError) -> bytes:
+    try:
+        with open(path, "rb", buffering=0) as file:  # noqa: PTH123 (making a Path takes longer than reading a label)
+            if (size := os.fstat(file.fileno()).st_size) > limit:
+                raise error(f"{path} has {size:,} bytes, and the limit for such a file is {limit:,}. Split it up.")
+            return file.read()
+    except (OSError, ValueError) as cause:
+        raise error(f"Cannot read {path}: {getattr(cause, 'strerror', cause)}. Check the path.") from cause
+
+
+def read_lines(path: PathLike, limit: int = MAX_SMALL_FILE) -> list[tuple[int, str]]:
+    """The lines that are neither blank nor # comments, stripped, with their numbers."""
+    try:
+        lines = read_limited(path, limit).decode("utf-8-sig").splitlines()
+    except UnicodeDecodeError as error:
+        raise DataError(f"{path} is not UTF-8 text ({error.reason}). Save it as UTF-8.") from error
+    return [(number, line) for number, line in enumerate(map(str.strip, lines), 1) if line and line[0] != "#"]
+
+
+class _TextLoader(yaml.BaseLoader):
+    """Leaves every value as text, so that a class named `no` or `007` keeps its name, and refuses a repeated key."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> Any:
+        mapping, seen = super().construct_mapping(node, deep), set()
+        for key, _ in node.value:
+            if key.value in seen:
+                raise yaml.MarkedYAMLError(problem=f"{key.value} is given twice", problem_mark=key.start_mark)
+            seen.add(key.value)
+        return mapping
+
+
+def read_yaml(path: PathLike, error: type[RGBTError] = DataError) -> dict[str, Any]:
+    """The keys that have a value, with text, or lists and maps of it."""
+    try:
+        content = yaml.load(read_limited(path, error=error), _TextLoader)
+    except (yaml.YAMLError, RecursionError, ValueError, OverflowError) as cause:
+        mark = getattr(cause, "problem_mark", None)
+        raise error(
+            f"{path}{f', line {mark.line + 1}' if mark else ''} is not valid YAML: {getattr(cause, 'problem', cause)}. "
+            "Save it as UTF-8, indent with spaces, and put Windows paths in single quotes or none."
+        ) from cause
+    if not isinstance(content, dict):
+        raise error(f"{path} holds no settings. Write one `key: value` on each line.")
+    return {key: value for key, value in content.items() if value not in ("", "null", "~")}
