@@ -1,0 +1,1 @@
+"""Accuracy of any backend on a dataset. Needs no torch."""

@@ -1,0 +1,141 @@
+"""`evaluate`: the accuracy of a model file, on the backend that runs it."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
+from dataclasses import replace
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from rgbt_deploy.data.classes import match_classes
+from rgbt_deploy.data.dataset import open_dataset
+from rgbt_deploy.data.samples import ANY_CLASS, Dataset, Sample, read_ahead
+from rgbt_deploy.data.splits import UNSPLIT, with_train_and_val
+from rgbt_deploy.errors import DataError, InputError
+from rgbt_deploy.evaluation.metrics import Scores, Tally
+from rgbt_deploy.files import PathLike
+from rgbt_deploy.frames.pair import make_pair
+from rgbt_deploy.runtime.engine import RGBTEngine
+from rgbt_deploy.spec import ModelSpec
+
+CONF = 0.001
+
+
+def validation_pairs(
+    dataset: Dataset, split: PathLike | None = None, run: Path | None = None
+) -> tuple[list[Sample], str]:
+    """The pairs of a split or of a split.json, and what they are. By default, those that training would hold out."""
+    if split == UNSPLIT:
+        return dataset.samples, "all pairs"
+    if split in dataset.splits:
+        return dataset.splits[str(split)], f"the {split} split"
+    if split and split not in ("train", "val") and not Path(split).is_file():
+        raise InputError(f"split is {split!r}. Pass one of {', '.join({*dataset.splits, UNSPLIT})}, or a split.json.")
+    if split and split not in ("train", "val"):
+        return with_train_and_val(dataset, split).splits["val"], f"the val split of {split}"
+    if not split and run and (run / "split.json").is_file():
+        try:
+            return validation_pairs(dataset, run / "split.json")
+        except DataError:
+            pass  # that run was on another dataset
+    held = next((name for name in ("val", "test") if name in dataset.splits), None)
+    if not split and (held or len(dataset.samples) == 1):
+        return validation_pairs(dataset, held or UNSPLIT)
+    name = str(split or "val")
+    return with_train_and_val(dataset).splits[
+        name
+    ], f"the {name} split that training makes (--split all takes every pair)"
+
+
+def _class_ids(dataset: Dataset, spec: ModelSpec) -> list[int | None]:
+    """The dataset's class for each of the model's."""
+    if all(map(str.isdecimal, dataset.class_names)) or all(map(str.isdecimal, spec.class_names)):
+        count = len(dataset.class_names)  # one side has only ids
+        return [index if index < count else None for index in range(len(spec.class_names))]
+    ids = match_classes(spec.class_names, dataset.class_names)
+    if all(index is None for index in ids):
+        raise DataError(
+            f"The model's classes ({', '.join(spec.class_names[:10])}) are none of those of {dataset.root} "
+            f"({', '.join(dataset.class_names[:10])}). Give them the same names in data.yaml."
+        )
+    return ids
+
+
+def _shifted(frame: np.ndarray, shift: int) -> np.ndarray:
+    return frame.take(np.arange(-shift, frame.shape[1] - shift), 1, mode="clip") if shift else frame
+
+
+def _detections(
+    engine: RGBTEngine, samples: Sequence[Sample], without: str | None, shift: int, **options: Any
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Each pair's detections and labels, in the pixels of the model's canvas."""
+    spec = engine.spec
+
+    def load(sample: Sample) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        rgb, ir = sample.frames()
+        try:
+            labels = sample.labels_on(make_pair(spec, rgb, ir).placement)
+        except InputError as error:
+            raise DataError(f"{sample.rgb} with {sample.ir}: {error}") from error
+        rgb, ir = (np.zeros_like(rgb) if without == "rgb" else rgb), _shifted(ir, shift)
+        if without == "ir":  # black as the network sees it, which is what infer(rgb, None) gives it
+            ir = np.full(ir.shape[:2], 255 * spec.thermal.invert, np.uint8)
+        return (rgb if engine._bgr else rgb[..., ::-1]), ir, labels
+
+    loaded = read_ahead(load, samples)
+    while chunk := list(islice(loaded, spec.batch)):
+        rgbs, irs, labels = zip(*chunk)
+        for found, truth in zip(engine.infer_batch(rgbs, irs, conf=CONF, multi_label=True, **options), labels):
+            boxes = found.ir_boxes if found.placement.camera == "ir" else found.boxes
+            yield np.column_stack([boxes, found.scores, found.class_ids]).astype(np.float32), truth
+
+
+def evaluate(
+    weights: PathLike | RGBTEngine,
+    data: PathLike | Dataset,
+    *,
+    split: PathLike | None = None,
+    labels: PathLike | None = None,
+    labels_on: str | None = None,
+    reasonable: bool = False,
+    without: str | None = None,
+    shift: int = 0,
+    iou: float = 0.7,
+    progress: bool = False,
+    **engine_options: Any,
+) -> Scores:
+    """COCO's AP and more, for any model file or an open engine. See docs/validation.md.
+
+    split: "train", "val", "test", "all" or a run's split.json.
+    without: "rgb" or "ir", to measure with that sensor lost. `shift` moves the thermal frame right by so many pixels.
+    engine_options: those of RGBTEngine, such as device, imgsz, rig and thermal.
+    """
+    from rich.progress import track
+
+    if without not in (None, "rgb", "ir"):
+        raise InputError(f"without is {without!r}. Pass 'rgb' or 'ir'.")
+    if isinstance(weights, RGBTEngine) and engine_options:
+        raise InputError(f"{', '.join(engine_options)} cannot change an open engine. Pass that to RGBTEngine.")
+    if not isinstance(data, Dataset):
+        data = open_dataset(data, labels=labels, labels_on=labels_on, reasonable=reasonable)
+    engine_options["rig"] = engine_options.get("rig") or data.rig
+    with nullcontext(weights) if isinstance(weights, RGBTEngine) else RGBTEngine(weights, **engine_options) as engine:
+        samples, title = validation_pairs(data, split, engine.path.parent)
+        replace(data, splits={"val": samples}).placements(engine.spec)
+        ids = _class_ids(data, engine.spec)
+        known = [index for index, found in enumerate(ids) if found is not None]
+        renumber = np.array([ANY_CLASS if found is None else found for found in ids])
+        scored, tally = [ANY_CLASS, *renumber[known]], Tally(data.class_names)
+        classes = known if len(known) < len(ids) else None
+        results = _detections(engine, samples, without, shift, iou=iou, classes=classes)
+        for found, truth in track(results, "Validating", len(samples), transient=True) if progress else results:
+            found[:, 5] = renumber[found[:, 5].astype(int)]
+            tally.add(found, truth[np.isin(truth[:, 4], scored)])
+    scores, notes = tally.scores(), [*data.notes, f"Measured on {title}."]
+    if not scores.classes:
+        raise DataError(f"There is no object of the model's classes in {title} of {data.root}. Pass another --split.")
+    if lacking := [name for index, name in enumerate(data.class_names) if index not in scored]:
+        notes.append(f"The model lacks these classes, so they are not counted: {', '.join(lacking)}.")
+    return replace(scores, notes=notes)

@@ -1,0 +1,131 @@
+"""COCO's average precision, the log-average miss rate, and recall against false alarms."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from rgbt_deploy.data.samples import ANY_CLASS
+
+RESULTS_VERSION = 1
+IOUS = np.linspace(0.5, 0.95, 10)
+RECALLS = np.linspace(0, 1, 101)
+FALSE_ALARMS = np.logspace(-2, 0, 9)  # per frame: where the Caltech and KAIST benchmarks sample the miss rate
+PER_CLASS = 100  # detections of one class in one frame, as in COCO
+_MISS, _HIT, _IGNORED = 0, 1, 2
+
+
+def _overlaps(found: np.ndarray, truth: np.ndarray, regions: np.ndarray) -> np.ndarray:
+    """IoU; for an ignore region, the share of the detection that lies in it."""
+    a, b = found[:, None, :4].astype(float), truth[None, :, :4].astype(float)
+    shared = (np.minimum(a[..., 2:], b[..., 2:]) - np.maximum(a[..., :2], b[..., :2])).clip(0).prod(2)
+    own, other = ((boxes[..., 2:] - boxes[..., :2]).prod(2) for boxes in (a, b))
+    return shared / np.maximum(np.where(regions, own, own + other - shared), 1e-12)
+
+
+def _match(found: np.ndarray, truth: np.ndarray) -> np.ndarray:
+    """The outcome of each detection of one class, best first, at each IoU threshold."""
+    outcomes = np.full((len(found), len(IOUS)), _MISS, np.int8)
+    if not len(truth):
+        return outcomes
+    regions = truth[:, 5] > 0
+    overlaps = _overlaps(found, truth, regions)
+    outcomes[overlaps[:, regions].max(1, initial=0)[:, None] >= IOUS] = _IGNORED
+    overlaps = overlaps[:, ~regions][:, ::-1]  # COCO gives a tie to the later object
+    free, steps = np.ones((len(IOUS), overlaps.shape[1]), bool), np.arange(len(IOUS))
+    for index in np.flatnonzero(overlaps.max(1, initial=0) >= IOUS[0]):
+        offers = overlaps[index] * free
+        best = offers.argmax(1)
+        hit = offers[steps, best] >= IOUS
+        free[steps[hit], best[hit]] = False
+        outcomes[index, hit] = _HIT
+    return outcomes
+
+
+@dataclass(frozen=True)
+class ClassScores:
+    objects: int
+    ap50: float
+    ap: float
+    miss_rate: float  # log-average, at IoU 0.5
+    precision: list[float]  # at IoU 0.5 and the recalls 0, 0.01, ... 1
+
+
+@dataclass(frozen=True)
+class Threshold:
+    """What one `conf` gives over all classes, at IoU 0.5."""
+
+    conf: float
+    recall: float
+    precision: float
+    false_alarms: float  # per frame
+
+
+@dataclass(frozen=True)
+class Scores:
+    """Fractions from 0 to 1. The first three are means over the classes that have objects."""
+
+    ap50: float
+    ap: float
+    miss_rate: float
+    pairs: int
+    classes: dict[str, ClassScores]
+    thresholds: list[Threshold]
+    suggested: Threshold  # the one with the best F1
+    notes: list[str] = field(default_factory=list)  # on what was measured
+
+    def to_dict(self) -> dict[str, Any]:
+        plain = {"classes": {name: vars(scores) for name, scores in self.classes.items()}}
+        curves = {"thresholds": list(map(vars, self.thresholds)), "suggested": vars(self.suggested)}
+        return {"version": RESULTS_VERSION, **vars(self), **plain, **curves}
+
+
+def _class_scores(outcomes: np.ndarray, objects: int, frames: int) -> ClassScores:
+    hits, misses = (outcomes == _HIT).cumsum(0), (outcomes == _MISS).cumsum(0)
+    precision = np.maximum.accumulate((hits / np.maximum(hits + misses, 1))[::-1])[::-1]
+    curves = np.array([np.append(p, 0)[np.searchsorted(h / objects, RECALLS)] for p, h in zip(precision.T, hits.T)])
+    recall = np.append(0, hits[:, 0] / objects)[np.searchsorted(misses[:, 0] / frames, FALSE_ALARMS, side="right")]
+    miss_rate = np.exp(np.log(np.maximum(1 - recall, 1e-10)).mean())
+    return ClassScores(objects, float(curves[0].mean()), float(curves.mean()), float(miss_rate), curves[0].tolist())
+
+
+class Tally:
+    """Add each frame's detections and labels, then ask for the scores. It keeps 14 bytes per detection."""
+
+    def __init__(self, class_names: Sequence[str]) -> None:
+        self.class_names, self.frames = class_names, 0
+        self._objects = np.zeros(len(class_names), int)
+        self._found: list[list[tuple[np.ndarray, np.ndarray]]] = [[] for _ in class_names]
+
+    def add(self, found: np.ndarray, labels: np.ndarray) -> None:
+        """`found` has rows of x1, y1, x2, y2, score, class; `labels` are as in a Sample, in the same pixels."""
+        self.frames += 1
+        np.add.at(self._objects, labels[labels[:, 5] == 0, 4].astype(int), 1)
+        found = found[np.argsort(-found[:, 4], kind="stable")]
+        for class_id in np.unique(found[:, 5]).astype(int):
+            rows = found[found[:, 5] == class_id][:PER_CLASS]
+            truth = labels[(labels[:, 4] == class_id) | (labels[:, 4] == ANY_CLASS)]
+            self._found[class_id].append((rows[:, 4].copy(), _match(rows, truth)))
+
+    def scores(self) -> Scores:
+        classes, confs = {}, np.arange(1, 100) / 100
+        hits, misses = np.zeros((2, len(confs)))
+        for name, objects, found in zip(self.class_names, self._objects.tolist(), self._found):
+            scores, outcomes = map(np.concatenate, zip((np.empty(0), np.empty((0, len(IOUS)), np.int8)), *found))
+            order = np.argsort(-scores, kind="stable")
+            scores, outcomes = scores[order], outcomes[order]
+            if objects:
+                classes[name] = _class_scores(outcomes, objects, self.frames)
+            hits += np.searchsorted(-scores[outcomes[:, 0] == _HIT], -confs)
+            misses += np.searchsorted(-scores[outcomes[:, 0] == _MISS], -confs)
+        total = max(int(self._objects.sum()), 1)
+        table = np.stack([confs, hits / total, hits / np.maximum(hits + misses, 1), misses / max(self.frames, 1)], 1)
+        thresholds = [Threshold(*row) for row in table.tolist()]
+        f1 = 2 * hits / (total + hits + misses)
+        best = np.flatnonzero(f1 == f1.max())
+        ap50, ap, miss_rate = (
+            sum(getattr(scores, key) for scores in classes.values()) / max(len(classes), 1)
+            for key in ("ap50", "ap", "miss_rate")
+        )
+        return Scores(ap50, ap, miss_rate, self.frames, classes, thresholds, thresholds[best[len(best) // 2]])
