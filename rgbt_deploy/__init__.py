@@ -17,6 +17,7 @@ from rgbt_deploy.errors import (
 from rgbt_deploy.export import export
 
 if TYPE_CHECKING:
+    from rgbt_deploy.evaluation.evaluate import evaluate
     from rgbt_deploy.frames.rig import Rig
     from rgbt_deploy.frames.thermal import ThermalMapping
     from rgbt_deploy.nn.build import build_model
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
     from rgbt_deploy.runtime.engine import RGBTEngine
     from rgbt_deploy.runtime.results import Detections
     from rgbt_deploy.sources import detect, open_source, source_for
+    from rgbt_deploy.training.train import train
     from rgbt_deploy.weights.checkpoint import load_model, save_model
 
 __version__ = "0.1.0"
@@ -35,11 +37,13 @@ _LAZY = {
     "ThermalMapping": "frames.thermal",
     "build_model": "nn.build",
     "detect": "sources",
+    "evaluate": "evaluation.evaluate",
     "load_model": "weights.checkpoint",
     "open_source": "sources",
     "register": "registration",
     "save_model": "weights.checkpoint",
     "source_for": "sources",
+    "train": "training.train",
 }
 
 __all__ = [
@@ -56,12 +60,14 @@ __all__ = [
     "ThermalMapping",
     "build_model",
     "detect",
+    "evaluate",
     "export",
     "load_model",
     "open_source",
     "register",
     "save_model",
     "source_for",
+    "train",
 ]
 
 

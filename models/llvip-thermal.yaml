@@ -1,0 +1,3 @@
+# LLVIP, thermal alone, from COCO weights: what llvip-mcf starts from.
+version: 1
+base: flir-thermal

@@ -1,0 +1,66 @@
+"""rgbt-train"""
+
+import os
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from rgbt_deploy.cli import common
+from rgbt_deploy.cli.val import Data, Labels, LabelsOn
+from rgbt_deploy.errors import InputError
+
+
+def tune_torch() -> None:
+    """Settings that torch reads as it is imported. They are for a command to make, and not for a library."""
+    # On a CPU every step maps its tensors anew, and small pages fault often.
+    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
+    # Threads that spin while they wait for one that has no core make training many times slower on a busy machine.
+    os.environ.setdefault("GOMP_SPINCOUNT", "2000")
+
+
+def command(
+    run: Annotated[Path | None, Argument(help="With --resume: the run's folder, in place of --output.")] = None,
+    model: Annotated[str | None, Option(help="<network>-<fusion>. Default: yolo11n-mid-p3, or as --weights.")] = None,
+    data: Annotated[str | None, Data] = None,
+    weights: Annotated[str | None, Option(help="Start from a checkpoint, or hf://OWNER/REPOSITORY/FILE.")] = None,
+    epochs: Annotated[int | None, Option(help="Default: 100.")] = None,
+    batch: Annotated[int | None, Option(help="Pairs per step, over all GPUs. Default: 16.")] = None,
+    imgsz: Annotated[
+        list[int] | None, Option(metavar="SIDE", help="The long side. Default: 640, or as --weights.")
+    ] = None,
+    seed: Annotated[int | None, Option(help="Default: 0.")] = None,
+    lr: Annotated[float | None, Option(help="The peak learning rate.")] = None,
+    config: Annotated[str | None, Option(help="A recipe: a YAML file of settings, or a name from models/.")] = None,
+    settings: Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Any other settings.")] = None,
+    resume: Annotated[bool, Option("--resume", help="Continue the run in --output, or the newest.")] = False,
+    output: Annotated[Path | None, Option(help="The run's folder. Default: a new runs/trainN.")] = None,
+    device: common.Device = "auto",
+    labels: Labels = None,
+    labels_on: LabelsOn = None,
+    rig: common.RigFile = None,
+    canvas: Annotated[str | None, Option(help="Whose view the model sees: visible, thermal or overlap.")] = None,
+    thermal_range: common.ThermalRange = None,
+    invert: common.Invert = False,
+    modality: common.Modality = None,
+) -> None:
+    """Train a detector on pairs of visible and thermal frames."""
+    tune_torch()
+    from rgbt_deploy.training.settings import checked
+    from rgbt_deploy.training.train import train
+
+    if run and not resume:
+        raise InputError(f"{run} follows no option. Pass a dataset as --data, or add --resume to continue a run.")
+    if malformed := [item for item in settings or () if "=" not in item]:
+        raise InputError(f"--set has {malformed[0]!r}. Write KEY=VALUE, like --set drop_sensor=0.")
+    given = {
+        "model": model, "data": data, "weights": weights, "epochs": epochs, "batch": batch, "seed": seed, "lr": lr,
+        "imgsz": max(imgsz) if imgsz else None, "labels": labels, "labels_on": labels_on, "rig": rig, "canvas": canvas,
+        "thermal": common.thermal_mapping(thermal_range, invert), "modality": modality,
+    }  # fmt: skip
+    chosen = checked(dict(item.split("=", 1) for item in settings or ())) | checked(given)
+    train(config=config, output=output, resume=run or resume, device=device, **chosen)
+
+
+def main() -> None:
+    common.run(command)

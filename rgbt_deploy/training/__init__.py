@@ -1,0 +1,1 @@
+"""Augmentation, assignment, losses and the loop."""

@@ -1,0 +1,113 @@
+"""The losses, by kind of head. Their shapes depend only on their inputs' shapes, and they never wait for the device."""
+
+import math
+from typing import Any, Protocol
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from rgbt_deploy.errors import InputError
+from rgbt_deploy.nn.heads import BINS, Detect, Logits, anchor_grid, flatten_levels
+
+_EPS = 1e-7
+
+
+class Loss(Protocol):
+    names: tuple[str, ...]
+
+    def start_fresh(self) -> None:
+        """Set the biases of a head that starts from random weights."""
+
+    def __call__(self, outputs: Any, targets: Tensor) -> Tensor:
+        """The weighted terms. `targets` is (B, slots, 6), as a Sample's labels; an unused slot is an empty region."""
+
+
+def complete_iou(a: Tensor, b: Tensor) -> Tensor:
+    """CIoU (arXiv 1911.08287) of boxes whose first axis is x1, y1, x2, y2."""
+    size_a, size_b = a[2:] - a[:2], b[2:] - b[:2]
+    inner = torch.minimum(a[2:], b[2:]) - torch.maximum(a[:2], b[:2])
+    outer = size_a + size_b - inner
+    shared = inner[0].clamp(min=0) * inner[1].clamp(min=0)
+    iou = shared / (size_a[0] * size_a[1] + size_b[0] * size_b[1] - shared + _EPS)
+    apart = (a[:2] + a[2:]) / 2 - (b[:2] + b[2:]) / 2
+    distance = (apart[0].square() + apart[1].square()) / (outer[0].square() + outer[1].square() + _EPS)
+    angle_a, angle_b = (torch.atan2(size[0], size[1] + _EPS) for size in (size_a, size_b))
+    aspect = (angle_a - angle_b).square() * (4 / math.pi**2)
+    return iou - distance - aspect * (aspect / (aspect - iou + (1 + _EPS))).detach()
+
+
+@torch.no_grad()
+def assign(
+    scores: Tensor, boxes: Tensor, centres: Tensor, targets: Tensor, reach: float, top: int = 10
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Task-aligned assignment (arXiv 2108.07755). Each anchor's target slot, target score, and whether it counts.
+
+    `scores` is (B, classes, anchors), `boxes` (4, B, anchors) and `centres` (2, anchors), in pixels. An object takes
+    candidates up to `reach` from its centre even outside its box, or one that falls between anchors would get none.
+    """
+    truth = targets[..., :4].permute(2, 0, 1)[..., None]
+    regions = targets[..., 5, None] > 0
+    half = (truth[2:] - truth[:2]) / 2
+    offset = (centres[:, None, None] - (truth[:2] + half)).abs()
+    inside = offset < torch.where(regions, half, half.clamp(min=reach))
+    inside = inside[0] & inside[1]
+    overlap = complete_iou(truth, boxes[:, :, None]).clamp(min=0) * (inside & ~regions)
+    classes = targets[..., 4, None].long().clamp(min=0)
+    metric = scores.gather(1, classes.expand(-1, -1, scores.shape[2])).sqrt() * overlap.square().pow(3)
+    best, anchors = metric.topk(min(top, metric.shape[2]), 2)
+    overlap = overlap * torch.zeros_like(metric).scatter_(2, anchors, best.sign())
+    claim, slot = overlap.max(1, keepdim=True)
+    won = torch.zeros_like(metric).scatter_(1, slot, claim.sign())
+    metric = metric * won
+    quality = metric / metric.amax(2, keepdim=True).clamp(min=1e-30) * (overlap * won).amax(2, keepdim=True)
+    return slot[:, 0], quality.amax(1), (claim[:, 0] > 0) | ~(inside & regions).any(1)
+
+
+class DetectLoss:
+    """7.5 x (1 - CIoU) + 0.5 x BCE + 1.5 x distribution focal loss (arXiv 2006.04388)."""
+
+    names: tuple[str, ...] = ("box", "class", "dfl")
+
+    def __init__(self, head: Detect) -> None:
+        self.head = head
+
+    @torch.no_grad()
+    def start_fresh(self) -> None:
+        # With flat bins every box starts 15 cells wide, overlaps no small object, and gets no target score.
+        for branch in self.head.box:
+            branch.get_submodule("2").get_parameter("bias").copy_(self.head.bins.repeat(4) * -0.4)
+
+    def __call__(self, outputs: Logits, targets: Tensor) -> Tensor:
+        box_maps, class_maps = zip(*outputs)
+        cells, strides = anchor_grid(box_maps, self.head.strides)
+        logits = flatten_levels(class_maps)
+        log_bins = flatten_levels(box_maps).unflatten(1, (4, BINS)).log_softmax(2)
+        sides = (log_bins.exp() * self.head.bins[:, None]).sum(2).transpose(0, 1)
+        cells = cells[:, None]
+        boxes = torch.cat([cells - sides[:2], cells + sides[2:]])
+        reach = min(self.head.strides) / 2
+        slot, quality, counts = assign(
+            logits.detach().sigmoid(), boxes * strides, cells[:, 0] * strides, targets, reach
+        )
+
+        chosen = targets.gather(1, slot[..., None].expand(-1, -1, 6)).permute(2, 0, 1)
+        truth = chosen[:4] / strides
+        wanted = torch.zeros_like(logits).scatter_(1, chosen[4, :, None].long().clamp(min=0), quality[:, None])
+        bce = functional.binary_cross_entropy_with_logits(logits, wanted, reduction="none").sum(1)
+
+        distance = torch.cat([cells - truth[:2], truth[2:] - cells]).clamp(0, BINS - 1.01).transpose(0, 1)[:, :, None]
+        below, above = log_bins.gather(2, torch.cat([distance, distance + 1], 2).long()).split(1, 2)
+        dfl = -torch.lerp(below, above, distance.frac()).mean((1, 2))
+
+        terms = 7.5 * (1 - complete_iou(boxes, truth)) * quality, 0.5 * bce * counts, 1.5 * dfl * quality
+        return torch.stack([term.sum() for term in terms]) / quality.sum().clamp(min=1)
+
+
+LOSSES: dict[type[nn.Module], Any] = {Detect: DetectLoss}
+
+
+def loss_for(head: nn.Module) -> Loss:
+    if type(head) not in LOSSES:
+        raise InputError(f"A network with a {type(head).__name__} head cannot be trained. Choose a detection model.")
+    return LOSSES[type(head)](head)

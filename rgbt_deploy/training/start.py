@@ -1,0 +1,92 @@
+"""The model that a new run starts from."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+
+import torch
+
+from rgbt_deploy.data.samples import Dataset
+from rgbt_deploy.errors import ModelFileError, require
+from rgbt_deploy.frames.rig import as_rig
+from rgbt_deploy.nn.build import build, parse_name
+from rgbt_deploy.nn.config import ModelConfig
+from rgbt_deploy.nn.fusion import FUSIONS, Detector
+from rgbt_deploy.spec import Origin
+from rgbt_deploy.training.loss import loss_for
+from rgbt_deploy.training.settings import Settings
+from rgbt_deploy.weights.checkpoint import load_model
+from rgbt_deploy.weights.transfer import SINGLE, transfer
+
+HUB = "hf://"
+
+
+def weights_file(weights: str) -> Path:
+    """A local file, or hf://OWNER/REPOSITORY/FILE downloaded from Hugging Face. Only that prefix goes online."""
+    if not weights.startswith(HUB):
+        if not Path(weights).exists():
+            raise ModelFileError(f"There is no {weights}. Pass a checkpoint file, or {HUB}OWNER/REPOSITORY/FILE.")
+        return Path(weights)
+    *repository, file = weights.removeprefix(HUB).split("/", 2)
+    if len(repository) != 2:
+        raise ModelFileError(f"{weights} names no file. Write {HUB}OWNER/REPOSITORY/FILE.")
+    hub = require("huggingface_hub", f"Downloading {weights}", "train")
+    try:
+        return Path(hub.hf_hub_download("/".join(repository), file))
+    except Exception as error:  # its HTTP client, and so its errors' base class, differs between releases
+        cause = str(error).strip().partition("\n")[0]
+        raise ModelFileError(f"Cannot download {weights}: {cause} Check the name, or pass a local file.") from error
+
+
+def _config(settings: Settings, source: Detector | None, classes: int) -> ModelConfig:
+    theirs = source.config if source else ModelConfig("yolo11", "n", "mid-p3", classes)
+    single = theirs.fusion in SINGLE
+    name = settings.model or ("mid-p3" if single else theirs.fusion)
+    family, scale, fusion = parse_name(replace(theirs, fusion=name).name if name in FUSIONS else name)
+    main = settings.main or (theirs.fusion if single else theirs.main)
+    ir_channels = settings.ir_channels or theirs.ir_channels
+    return ModelConfig(family, scale, fusion, classes, ir_channels, main if fusion == "mcf" else "ir")
+
+
+def freeze_main(model: Detector) -> None:
+    """Leave only MCF's auxiliary branch to be trained."""
+    for name, part in model.named_children():
+        if name != "aux":
+            part.requires_grad_(False)
+
+
+def starting_model(settings: Settings, dataset: Dataset, say: Callable[[str], None]) -> tuple[Detector, bool]:
+    """The model with its spec complete, and whether its main branch is to be frozen."""
+    with torch.random.fork_rng(devices=[]):
+        source = load_model(weights_file(settings.weights), modality=settings.modality) if settings.weights else None
+        config, frozen = _config(settings, source, len(dataset.class_names)), False
+        torch.default_generator.manual_seed(settings.seed)
+        if source is None:
+            model, origin = build(config, dataset.class_names), Origin()
+            loss_for(model.head).start_fresh()
+        else:
+            model, report = transfer(source, config, dataset.class_names)
+            frozen = config.fusion == "mcf" and source.config.fusion in ("mcf", config.main) and not report.new_classes
+            name = settings.weights if str(settings.weights).startswith(HUB) else Path(str(settings.weights)).name
+            earlier = "" if source.spec.origin.source.startswith("imported") else f", from {source.spec.origin.source}"
+            origin = Origin(f"fine-tuning of {name}{earlier}", source.spec.origin.licence)
+            say(str(report))
+    if origin.licence:
+        say(f"The starting weights' licence is {origin.licence}. Checkpoints and exports record it.")
+    if frozen:
+        say(f"MCF: the {config.main} detector is frozen, and only the auxiliary branch is trained.")
+    elif config.fusion == "mcf":
+        say(f"MCF: all layers are trained. Only weights trained on {config.main} with these classes are frozen.")
+    before = (source or model).spec
+    model.spec = replace(
+        model.spec,
+        train_size=settings.imgsz or before.train_size,
+        resize=settings.resize or (before if frozen else model.spec).resize,
+        canvas=settings.canvas or before.canvas,
+        thermal=settings.thermal or before.thermal,
+        rig=as_rig(settings.rig) or dataset.rig or before.rig,
+        missing_sensor=len(config.inputs) > 1 and settings.drop_sensor > 0,
+        origin=origin,
+    )
+    model.spec = replace(model.spec, frame_size=dataset.frame_size(model.spec))
+    return model, frozen

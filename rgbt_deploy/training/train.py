@@ -1,0 +1,125 @@
+"""`train`: from a dataset to best.pt."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from rich.console import Console
+from rich.progress import Progress
+
+from rgbt_deploy.data.dataset import describe, open_dataset
+from rgbt_deploy.data.samples import Dataset
+from rgbt_deploy.data.splits import save_split, with_train_and_val
+from rgbt_deploy.errors import DataError, InputError, require
+from rgbt_deploy.files import PathLike
+from rgbt_deploy.training.recipes import read_recipe
+from rgbt_deploy.training.settings import Settings, checked
+
+_PATHS = ("data", "weights", "labels", "split", "rig")
+
+
+@dataclass(frozen=True)
+class Trained:
+    folder: Path
+    history: list[dict[str, float]]  # the rows of metrics.csv
+
+    @property
+    def best(self) -> Path:
+        return self.folder / "best.pt"
+
+    @property
+    def last(self) -> Path:
+        return self.folder / "last.pt"
+
+
+def _absolute(given: dict[str, Any]) -> dict[str, Any]:
+    """So that a run resumes from any working directory."""
+    paths = {name: Path(given[name]) for name in _PATHS if isinstance(given.get(name), str)}
+    return given | {name: str(path.absolute()) for name, path in paths.items() if path.exists()}
+
+
+def _resumed_settings(given: dict[str, Any], stored: dict[str, Any], last: Path) -> Settings:
+    settings = Settings(**checked(stored))
+    for name, value in given.items():
+        run_file = name == "weights" and Path(value).parent == last.parent.absolute()
+        if (
+            isinstance(value, str | int | float)
+            and value != getattr(settings, name)
+            and not run_file
+            and name != "data"
+        ):
+            raise InputError(
+                f"{name} is {value!r}, but the run in {last.parent} has {getattr(settings, name)!r}. A run resumes "
+                f"with its own settings; to change them, start a new one with --weights {last}."
+            )
+    return replace(settings, data=given.get("data", settings.data))  # the dataset may have moved
+
+
+def _dataset(settings: Settings, split: PathLike | None) -> Dataset:
+    if not settings.data:
+        raise InputError("No dataset was given. Pass --data with a data.yaml or a dataset's folder.")
+    return with_train_and_val(open_dataset(settings.data, labels=settings.labels, labels_on=settings.labels_on), split)
+
+
+def train(
+    model: str | None = None,
+    data: PathLike | None = None,
+    *,
+    config: PathLike | None = None,
+    output: PathLike | None = None,
+    resume: bool | PathLike = False,
+    device: str = "auto",
+    quiet: bool = False,
+    **settings: Any,
+) -> Trained:
+    """Train a model, named like "yolo11n-mid-p3", on a data.yaml or a dataset's folder. See docs/training.md.
+
+    `settings` (weights, epochs, batch, imgsz, seed and the rest) override those of the recipe `config`.
+    `resume` continues the run in `output`, in the folder that it names, or else the newest in runs/.
+    """
+    given = _absolute((read_recipe(config) if config else {}) | checked({"model": model, "data": data, **settings}))
+    require("torch", "Training", "train")
+    from rgbt_deploy.training import runs
+    from rgbt_deploy.training.devices import worker_on
+    from rgbt_deploy.training.loop import Loop
+    from rgbt_deploy.training.start import freeze_main, starting_model
+    from rgbt_deploy.weights.checkpoint import load_model
+
+    with worker_on(device) as worker:
+        console = Console(markup=False, emoji=False, highlight=False, soft_wrap=True, quiet=quiet or worker.rank > 0)
+        folder, run = Path(output or runs.RUNS), {}
+        if resume:
+            last = runs.find_run((output or given.get("weights")) if resume is True else resume)
+            folder, run = last.parent, runs.read_run(last)
+            chosen = _resumed_settings(given, run["settings"], last)
+            if "state" not in run:
+                console.print(f"The run in {folder} has finished all its {chosen.epochs} epochs.")
+                return Trained(folder, run["history"])
+            dataset, network, frozen = _dataset(chosen, folder / "split.json"), load_model(last), run["frozen"]
+            if dataset.class_names != network.spec.class_names:
+                raise DataError(f"The classes of {chosen.data} are no longer those of {last}. Start a new run.")
+            console.print(f"Resuming {folder} after epoch {len(run['history'])}.")
+        else:
+            if output and worker.rank == 0:
+                runs.check_unused(folder)
+            chosen = Settings(**given)
+            dataset = _dataset(chosen, chosen.split)
+            console.print(describe(dataset))
+            network, frozen = starting_model(chosen, dataset, console.print)
+        if frozen:
+            freeze_main(network)
+        loop = Loop(network, dataset, chosen, worker, frozen, run.get("history", []))
+        loop.begin(run.get("state"))
+        if not resume and worker.rank == 0:
+            folder = runs.claim_folder(output)
+            runs.write_settings(folder, chosen)
+            save_split(dataset, folder / "split.json")
+            loop.open_folder(folder)
+        (height, width), kept = loop.frames.size, "decoded once" if loop.frames.whole else "streamed from disk"
+        console.print(
+            f"Training {network.spec.model} at {height}x{width} on {worker.device}, frames {kept}, in {folder}"
+        )
+        with Progress(console=console, transient=True, disable=not console.is_terminal, refresh_per_second=2) as bar:
+            loop.run(folder, bar, console.print)
+        console.print(f"Wrote {folder / 'best.pt'} and {folder / 'last.pt'}")
+    return Trained(folder, loop.history)
