@@ -5,11 +5,13 @@ import signal
 import sys
 import threading
 import time
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
+from rgbt_deploy.errors import InputError
 from rgbt_deploy.sources import PairedSource, StreamResult
 from rgbt_deploy.sources.outputs import JsonLines, Pictures, Video
 from rgbt_deploy.sources.overwrite import refuse_inside, refuse_overwriting
@@ -27,6 +29,9 @@ def open_outputs(
     if folder and entries:
         outputs.append(pictures := Pictures(folder))
         targets += [pictures.target(name) for name, _ in entries]
+        target, count = Counter(targets).most_common(1)[0]
+        if count > 1:
+            raise InputError(f"{count} results would be written to {target}. Give the images different names.")
     elif folder:
         stem = Path(names[0]).stem if "://" not in names[0] and "!" not in names[0] else "video"
         outputs.append(video := Video(folder, stem, source.rate))

@@ -12,7 +12,7 @@ from rgbt_deploy.frames.geometry import Size
 from rgbt_deploy.frames.limits import MAX_PIXELS
 from rgbt_deploy.sources.address import Address, SourceError
 
-NETWORK_TIMEOUT_MS = 5000
+OPEN_TIMEOUT_MS, READ_TIMEOUT_MS = 15_000, 5000  # FFmpeg watches some seconds of a stream before it opens
 Y16 = int.from_bytes(b"Y16 ", "little")
 # Frame sizes with telemetry on, and how many of their rows it takes: Boson 640 and 320, Lepton 3 and 2.
 TELEMETRY_ROWS = {(514, 640): 2, (258, 320): 2, (122, 160): 2, (63, 80): 3}
@@ -54,7 +54,7 @@ def _open_media(address: Address) -> Any:
     target = str(Path(address.target).absolute()) if address.kind == "video" else address.target
     if not hasattr(cv2, "CAP_PROP_READ_TIMEOUT_MSEC"):  # before OpenCV 4.5.4
         return cv2.VideoCapture(target, cv2.CAP_FFMPEG)
-    limits = [cv2.CAP_PROP_OPEN_TIMEOUT_MSEC, NETWORK_TIMEOUT_MS, cv2.CAP_PROP_READ_TIMEOUT_MSEC, NETWORK_TIMEOUT_MS]
+    limits = [cv2.CAP_PROP_OPEN_TIMEOUT_MSEC, OPEN_TIMEOUT_MS, cv2.CAP_PROP_READ_TIMEOUT_MSEC, READ_TIMEOUT_MS]
     return cv2.VideoCapture(target, cv2.CAP_FFMPEG, limits)
 
 

@@ -70,6 +70,12 @@ def test_folders_give_a_line_and_a_picture_each(predict):
     assert sorted(path.name for path in Path("out").iterdir()) == [f"{number}_boxes.jpg" for number in range(3)]
 
 
+def test_two_images_never_share_a_picture(predict, capsys):
+    shutil.copy("rgb/0.png", "rgb/0.jpg")
+    assert predict("--rgb", "rgb", "--output", "out") == 2
+    assert "2 results would be written to out/0_boxes.jpg" in capsys.readouterr().err
+
+
 def test_videos_give_a_video_of_the_paired_frames(predict, capsys):
     assert predict(*VIDEOS, "--json", "found.jsonl", "--output", "out", "--conf", 1) == 0
     assert [line["time"] for line in lines("found.jsonl")] == pytest.approx(np.arange(20) / 10)

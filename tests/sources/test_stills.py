@@ -37,9 +37,9 @@ def test_a_word_for_the_sensor_is_no_part_of_the_name(tmp_path):
 @pytest.mark.parametrize(
     ("rgb", "ir", "message"),
     [
-        (["1.png", "2.png"], ["1.png", "3.png"], r"2 images have no partner.*rgb.2\.png.*ir.3\.png"),
-        (["1.png", "1.jpg"], ["1.png"], "would pair alike"),
-        (["1.png"], ["notes.txt"], "holds no images"),
+        (["1.png", "2.png"], ["1.png", "3.png"], r"2 images cannot be paired.*rgb.2\.png.*ir.3\.png"),
+        (["1.png", "1.jpg"], ["1.png"], "3 images cannot be paired"),
+        (["a.txt"], ["notes.txt"], "no images"),
     ],
 )
 def test_folders_that_do_not_match_stop_before_any_work(tmp_path, rgb, ir, message):
@@ -50,7 +50,7 @@ def test_folders_that_do_not_match_stop_before_any_work(tmp_path, rgb, ir, messa
 def test_the_visible_picture_never_stands_in_for_the_thermal_one(tmp_path):
     (rgb,) = make(tmp_path, rgb=["1.png"])
     for names, message in [
-        ((rgb, rgb), "holds no images named like"),
+        ((rgb, rgb), "cannot be paired"),
         ((rgb / "1.png", rgb / "1.png"), "are both"),
         ((rgb, tmp_path / "ir"), "no file, folder or device"),
     ]:
