@@ -83,9 +83,9 @@ def _names(content: dict[str, Any], file: Path) -> list[str] | None:
 
 def read_config(data: Path) -> Config:
     if data.is_dir():
-        if not (data / "data.yaml").is_file():
+        if not (found := sorted(data.glob("[Dd][Aa][Tt][Aa].[Yy]*[Ll]"))):  # data.yaml or data.yml, in any case
             return Config(data, data)
-        data /= "data.yaml"
+        data = found[0]
     content = {_ALIASES.get(key.lower(), key.lower()): value for key, value in read_yaml(data).items()}
     for key in content.keys() - _KEYS:  # other tools add keys of their own, so only a likely typo is an error
         if close := difflib.get_close_matches(key[:50], _KEYS, 1, 0.8):

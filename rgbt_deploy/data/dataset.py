@@ -45,7 +45,7 @@ def open_dataset(
         raise DataError(f"data is {data!r}. Pass the path of a data.yaml or of a dataset's folder.")
     config = read_config(locate(os.fspath(data), [Path()], "data"))
     if labels:
-        config.labels = [locate(os.fspath(labels), [config.root, Path()], "labels")]
+        config.labels = [locate(os.fspath(labels), [Path(), config.root], "labels")]
     if labels_on:
         config.labels_on = as_camera(labels_on)
     layout = Layout(config)

@@ -137,8 +137,11 @@ def read_labels(file: str) -> Labels:
 
 def read_coco(file: str) -> tuple[list[str], dict[str, Labels]] | None:
     """The class names in the order of their ids, and the labels by image file name. None if it is other JSON."""
+    data = read_limited(file, MAX_LARGE_FILE)
+    if b'"images"' not in data and b'"annotations"' not in data:
+        return None
     try:
-        content = json.loads(read_limited(file, MAX_LARGE_FILE))
+        content = json.loads(data)
     except (ValueError, RecursionError) as error:
         raise DataError(f"{file} is not valid JSON: {error}. Export it again, or move it away.") from error
     if not (isinstance(content, dict) and "images" in content and "annotations" in content):
@@ -146,6 +149,8 @@ def read_coco(file: str) -> tuple[list[str], dict[str, Labels]] | None:
     where = "categories"
     try:
         names = {category["id"]: str(category["name"]).strip() for category in content["categories"]}
+        if any(category["name"] in (None, "") for category in content["categories"]):
+            raise DataError(f"{file}: a category has no name. Classes are matched by name, so give it one.")
         where, images, by_name = "images", {}, {}
         for image in content["images"]:
             name = image["file_name"].replace("\\", "/")

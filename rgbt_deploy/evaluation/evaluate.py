@@ -17,6 +17,7 @@ from rgbt_deploy.errors import DataError, InputError
 from rgbt_deploy.evaluation.metrics import Scores, Tally
 from rgbt_deploy.files import PathLike
 from rgbt_deploy.frames.pair import make_pair
+from rgbt_deploy.frames.rig import Rig
 from rgbt_deploy.runtime.engine import RGBTEngine
 from rgbt_deploy.spec import ModelSpec
 
@@ -79,10 +80,14 @@ def _detections(
             labels = sample.labels_on(make_pair(spec, rgb, ir).placement)
         except InputError as error:
             raise DataError(f"{sample.rgb} with {sample.ir}: {error}") from error
-        rgb, ir = (np.zeros_like(rgb) if without == "rgb" else rgb), _shifted(ir, shift)
-        if without == "ir":  # black as the network sees it, which is what infer(rgb, None) gives it
-            ir = np.full(ir.shape[:2], 255 * spec.thermal.invert, np.uint8)
-        return (rgb if engine._bgr else rgb[..., ::-1]), ir, labels
+        frames: dict[str, Any] = {"rgb": rgb, "ir": _shifted(ir, shift)}
+        if not engine._bgr:
+            frames = {name: frame[..., ::-1] if frame.ndim == 3 else frame for name, frame in frames.items()}
+        if without and spec.missing_sensor and isinstance(spec.rig, Rig):
+            frames[without] = None
+        elif without:  # what the network sees for None, but it keeps the frame's size and works on any model
+            frames[without] = np.full_like(frames[without], 255 * (without == "ir" and spec.thermal.invert), np.uint8)
+        return frames["rgb"], frames["ir"], labels
 
     loaded = read_ahead(load, samples)
     while chunk := list(islice(loaded, spec.batch)):

@@ -43,6 +43,7 @@ class DeviceFeed:
         self._graph: torch.cuda.CUDAGraph | None = None
         self._eager_steps = 0
         cuda = device.type == "cuda"
+        self._loaded = torch.cuda.Event() if cuda else None
         self._room = torch.cuda.mem_get_info(device)[0] // 6 if cuda else 1 << 62  # the rest is the network's
 
     def _upload(self, array: np.ndarray, target: Tensor) -> None:
@@ -54,6 +55,8 @@ class DeviceFeed:
             self._plan = Plan(*(torch.from_numpy(array).to(self._device, copy=True) for array in plan))
             shape = (*plan.frames.shape, *shard.pixels.shape[1:])
             self._tiles = torch.empty(shape, dtype=torch.uint8, device=self._device)
+        if self._loaded is not None:  # the host stays one step ahead, and no more, or its pinned buffers would pile up
+            self._loaded.synchronize()
         for array, target in zip(plan, self._plan):
             self._upload(array, target)
         if shard is not self._shard:
@@ -64,6 +67,8 @@ class DeviceFeed:
             self._upload(shard.pixels[plan.frames], self._tiles)
         else:
             torch.index_select(self._pool, 0, self._plan.frames.flatten(), out=self._tiles.flatten(0, 1))
+        if self._loaded is not None:
+            self._loaded.record()
 
     def render(self) -> Batch:
         assert self._plan is not None

@@ -20,7 +20,7 @@ from rgbt_deploy.nn.fusion import Detector
 from rgbt_deploy.training import runs
 from rgbt_deploy.training.augment import MAX_TARGETS, plan_batch
 from rgbt_deploy.training.devices import Worker
-from rgbt_deploy.training.feed import Batch, DeviceFeed, HostFeed
+from rgbt_deploy.training.feed import DeviceFeed, HostFeed
 from rgbt_deploy.training.frames import Frames
 from rgbt_deploy.training.norms import adopt_statistics, measure_statistics
 from rgbt_deploy.training.pictures import draw_batch, draw_curves
@@ -29,7 +29,7 @@ from rgbt_deploy.training.step import Learner
 from rgbt_deploy.training.validate import validate
 from rgbt_deploy.weights.checkpoint import save_model
 
-_STATISTICS_BATCHES = 2
+_BATCHES_AT_START, _BATCHES_AT_VALIDATION = 2, 10  # that BatchNorm's statistics are taken from
 _CHECK_EVERY = 50  # steps between looks at the loss, each of which waits for a GPU
 _SAVE_EVERY = 10  # seconds at least, on a GPU: a small dataset's epoch is quicker than writing a checkpoint
 
@@ -74,18 +74,17 @@ class Loop:
             self.feed.load(shard, plan_batch(rng, settings, self.model.spec, shard, chosen, mosaic, self._slots))
             yield
 
+    def _inputs(self, epoch: int, count: int) -> Iterator[dict[str, torch.Tensor]]:
+        return (self.feed.render()[0] for _ in islice(self.load_batches(epoch), count))
+
     def begin(self, state: dict[str, Any] | None = None) -> None:
         """Make the learner, for a new run or from a checkpoint's state."""
         if state is None:
-            first: list[Batch] = []
-            for _ in islice(self.load_batches(0), _STATISTICS_BATCHES):
+            for _ in islice(self.load_batches(0), 1):
                 inputs, targets = self.feed.render()
-                first.append((inputs, targets.clone()))
-            self._example = first[0]
+                self._example = inputs, targets.clone()
             if self.settings.weights:
-                adopt_statistics(self.model, [inputs for inputs, _ in first])
-            else:
-                measure_statistics(self.model, first[0][0])
+                adopt_statistics(self.model, self._inputs(0, _BATCHES_AT_START))
         self.learner = Learner(self.model, self.settings, self.worker.device, self.steps)
         if state is not None:
             self.learner.restore(state)
@@ -133,6 +132,8 @@ class Loop:
         return {"epoch": epoch + 1, **losses, "lr": learner.rate, "pairs_per_second": speed}
 
     def _validate(self, folder: Path, row: runs.Row) -> None:
+        with self.learner.autocast():
+            measure_statistics(self.learner.average, self._inputs(len(self.history) - 1, _BATCHES_AT_VALIDATION))
         scores = validate(self.learner.average, self.dataset.splits["val"], self.worker.device, self.settings.batch)
         if scores.ap >= max(earlier.get("ap", 0) for earlier in self.history):
             save_model(self.learner.average, folder / "best.pt")

@@ -1,9 +1,13 @@
-"""BatchNorm at the start of a run."""
+"""BatchNorm's statistics, at the start of fine-tuning and before each validation."""
 
 from collections.abc import Iterable
 
 import torch
 from torch import Tensor, nn
+
+
+def _trainable_norms(model: nn.Module) -> list[nn.BatchNorm2d]:
+    return [layer for layer in model.modules() if isinstance(layer, nn.BatchNorm2d) and layer.weight.requires_grad]
 
 
 @torch.no_grad()
@@ -13,7 +17,7 @@ def adopt_statistics(model: nn.Module, batches: Iterable[dict[str, Tensor]]) -> 
     In training mode BatchNorm forgets its stored statistics. On new data, or in a checkpoint whose BatchNorm was once
     folded, that alone would undo much of the transfer before the first step.
     """
-    norms = [layer for layer in model.modules() if isinstance(layer, nn.BatchNorm2d) and layer.weight.requires_grad]
+    norms = _trainable_norms(model)
     seen: dict[nn.Module, list[Tensor]] = {norm: [] for norm in norms}
 
     def record(norm: nn.Module, inputs: tuple[Tensor]) -> None:
@@ -38,11 +42,16 @@ def adopt_statistics(model: nn.Module, batches: Iterable[dict[str, Tensor]]) -> 
 
 
 @torch.no_grad()
-def measure_statistics(model: nn.Module, inputs: dict[str, Tensor]) -> None:
-    """For random weights. The default variance of 1 takes hundreds of steps to fade, and spoils early scores."""
-    momenta = {layer: layer.momentum for layer in model.modules() if isinstance(layer, nn.BatchNorm2d)}
-    for norm in momenta:
-        norm.momentum = 1
-    model.train()(**inputs)
+def measure_statistics(model: nn.Module, batches: Iterable[dict[str, Tensor]]) -> None:
+    """Replace each trainable BatchNorm's statistics with those of these batches.
+
+    Running statistics trail the weights by dozens of steps, and were never those of the averaged weights. In a short
+    run that can cost a third of the AP.
+    """
+    momenta = {norm: norm.momentum for norm in _trainable_norms(model.eval())}
+    for count, inputs in enumerate(batches, 1):
+        for norm in momenta:
+            norm.train().momentum = 1 / count
+        model(**inputs)
     for norm, momentum in momenta.items():
-        norm.momentum = momentum
+        norm.eval().momentum = momentum

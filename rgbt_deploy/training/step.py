@@ -17,7 +17,7 @@ NOMINAL_BATCH = 16
 
 def _precision(device: torch.device) -> torch.dtype | None:
     if device.type == "cuda":
-        return torch.bfloat16 if torch.cuda.get_device_capability(device)[0] >= 8 else torch.float16
+        return torch.float16  # every card has it, and cuDNN's kernels for it are the most complete
     # Emulated bfloat16 is far slower than float32, and PyTorch has no public way to ask.
     return torch.bfloat16 if getattr(torch.cpu, "_is_avx512_bf16_supported", bool)() else None
 
@@ -32,7 +32,10 @@ def _optimizer(parameters: list[nn.Parameter], settings: Settings, device: torch
         for chosen, rate in (([p for p in parameters if p.ndim > 1], decay), ([p for p in parameters if p.ndim < 2], 0))
     ]
     if settings.optimizer == "sgd":
-        return torch.optim.SGD(groups, momentum=settings.momentum, nesterov=True, fused=True)
+        sgd = torch.optim.SGD(groups, momentum=settings.momentum, nesterov=True, fused=True)
+        for parameter in parameters:  # fused SGD leaves these uninitialised if the loss scaler skips the first step
+            sgd.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
+        return sgd
     kind = torch.optim.AdamW if settings.optimizer == "adamw" else torch.optim.Adam
     return kind(groups, betas=(settings.momentum, 0.999), fused=True, capturable=device.type == "cuda")
 
@@ -42,6 +45,10 @@ def _moving(model: nn.Module) -> list[Tensor]:
     layers = [layer for layer in model.modules() if any(p.requires_grad for p in layer.parameters(recurse=False))]
     tensors = [tensor for layer in layers for tensor in (*layer.parameters(False), *layer.buffers(False))]
     return [tensor for tensor in tensors if tensor.is_floating_point()]
+
+
+def _on_host(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+    return {name: tensor.cpu() for name, tensor in tensors.items()}
 
 
 class Learner:
@@ -100,8 +107,8 @@ class Learner:
     def state(self) -> dict[str, Any]:
         """What a resumed run needs besides the averaged weights."""
         return {
-            "weights": self.model.state_dict(),
-            "optimizer": self.optimizer.state_dict()["state"],
+            "weights": _on_host(self.model.state_dict()),
+            "optimizer": {key: _on_host(state) for key, state in self.optimizer.state_dict()["state"].items()},
             "scaler": self.scaler.state_dict(),
         }
 

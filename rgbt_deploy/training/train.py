@@ -12,6 +12,7 @@ from rgbt_deploy.data.samples import Dataset
 from rgbt_deploy.data.splits import save_split, with_train_and_val
 from rgbt_deploy.errors import DataError, InputError, require
 from rgbt_deploy.files import PathLike
+from rgbt_deploy.frames.rig import Rig
 from rgbt_deploy.training.recipes import read_recipe
 from rgbt_deploy.training.settings import Settings, checked
 
@@ -42,12 +43,7 @@ def _resumed_settings(given: dict[str, Any], stored: dict[str, Any], last: Path)
     settings = Settings(**checked(stored))
     for name, value in given.items():
         run_file = name == "weights" and Path(value).parent == last.parent.absolute()
-        if (
-            isinstance(value, str | int | float)
-            and value != getattr(settings, name)
-            and not run_file
-            and name != "data"
-        ):
+        if value != getattr(settings, name) and not (run_file or name == "data" or isinstance(value, Rig)):
             raise InputError(
                 f"{name} is {value!r}, but the run in {last.parent} has {getattr(settings, name)!r}. A run resumes "
                 f"with its own settings; to change them, start a new one with --weights {last}."
@@ -89,7 +85,8 @@ def train(
         console = Console(markup=False, emoji=False, highlight=False, soft_wrap=True, quiet=quiet or worker.rank > 0)
         folder, run = Path(output or runs.RUNS), {}
         if resume:
-            last = runs.find_run((output or given.get("weights")) if resume is True else resume)
+            named = given["weights"] if Path(given.get("weights", "")).name == "last.pt" else None
+            last = runs.find_run((output or named) if resume is True else resume)
             folder, run = last.parent, runs.read_run(last)
             chosen = _resumed_settings(given, run["settings"], last)
             if "state" not in run:

@@ -9,7 +9,7 @@ from rgbt_deploy.data.dataset import open_dataset
 from rgbt_deploy.training.augment import plan_batch
 from rgbt_deploy.training.feed import DeviceFeed
 from rgbt_deploy.training.frames import load_shard
-from rgbt_deploy.training.norms import adopt_statistics
+from rgbt_deploy.training.norms import adopt_statistics, measure_statistics
 from rgbt_deploy.training.settings import Settings
 from rgbt_deploy.training.step import Learner
 from tests.models import lively_model
@@ -45,7 +45,8 @@ def prepared(scenes, optimizer="adamw"):
 
 
 @pytest.mark.parametrize("optimizer", ["adamw", "sgd"])
-def test_every_step_is_the_same_operations_and_none_reads_a_value_on_the_host(scenes, optimizer):
+def test_every_step_is_the_same_operations_and_none_reads_a_value_on_the_host(scenes, optimizer, monkeypatch):
+    monkeypatch.setattr("rgbt_deploy.training.step._precision", lambda _: torch.float16)  # with its scaler, as on a GPU
     learner, feed, load = prepared(scenes, optimizer)
     steps = []
     for step in range(3):
@@ -78,3 +79,11 @@ def test_after_adopting_statistics_training_mode_computes_what_the_source_did():
     adopt_statistics(model, [inputs])
     torch.testing.assert_close(model(**inputs), expected, atol=1e-2, rtol=1e-4)
     torch.testing.assert_close(model.head.decode(model.train()(**inputs)), expected, atol=1e-2, rtol=1e-4)
+
+
+def test_measured_statistics_are_the_mean_over_the_batches():
+    model, batches = torch.nn.BatchNorm2d(2), torch.rand(3, 4, 2, 8, 8) + torch.arange(3.0).view(3, 1, 1, 1, 1)
+    measure_statistics(model, [{"input": batch} for batch in batches])
+    torch.testing.assert_close(model.running_mean, batches.mean((0, 1, 3, 4)))
+    torch.testing.assert_close(model.running_var, batches.var((1, 3, 4)).mean(0))
+    assert not model.training and model.momentum == 0.1

@@ -187,7 +187,6 @@ def test_a_cpu_only_torch_beside_a_gpu_is_an_error_unless_the_cpu_was_asked_for(
     assert choose_device("cpu").type == "cpu"
 
 
-@pytest.mark.gpu
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs PyTorch with a GPU")
 @pytest.mark.filterwarnings("error:Training goes on without a CUDA graph")
 @pytest.mark.parametrize("optimizer", ["adamw", "sgd"])
