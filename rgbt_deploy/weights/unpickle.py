@@ -87,7 +87,12 @@ def _tensor(storage: Tensor, offset: int, size: tuple[int, ...], stride: tuple[i
     return storage.as_strided(size, stride, offset)
 
 
-class _Unpickler(pickle.Unpickler):
+class _Unpickler(pickle._Unpickler):
+    """The pure-Python one: in the C one, a single damaged index allocates tens of gigabytes."""
+
+    # Without the one opcode that allocates before it reads.
+    dispatch: Any = {code: load for code, load in pickle._Unpickler.dispatch.items() if code != pickle.BYTEARRAY8[0]}
+
     def __init__(self, archive: zipfile.ZipFile, entry: str) -> None:
         super().__init__(io.BytesIO(archive.read(entry)))
         self._archive, self._folder = archive, entry.removesuffix("data.pkl")
