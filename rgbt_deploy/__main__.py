@@ -6,7 +6,7 @@ from importlib import import_module
 from rgbt_deploy import __version__
 from rgbt_deploy.cli.common import run
 
-COMMANDS = ("export", "predict", "bench", "train", "val", "register", "demo")
+COMMANDS = ("export", "predict", "bench", "train", "val", "register", "demo", "doctor", "info")
 
 
 def main() -> None:

@@ -1,6 +1,7 @@
 """Every error that this package raises on purpose. A message names the cause and the remedy."""
 
 from importlib import import_module
+from pathlib import Path
 from types import ModuleType
 
 
@@ -36,12 +37,27 @@ class GPUError(RGBTError):
     """The CUDA driver reported a fault."""
 
 
-def require(module: str, purpose: str, extra: str) -> ModuleType:
-    """Import an optional dependency, or say which extra brings it."""
+_PACKAGES = {
+    "cpu": "onnxruntime",
+    "cuda": "cuda-bindings nvidia-cuda-nvrtc-cu12",
+    "native": "triton joblib",
+    "tensorrt": "tensorrt",
+    "train": "torch onnxscript huggingface-hub",
+}
+
+
+def install_hint(group: str) -> str:
+    """Names the packages and not our extra, since asking pip for an extra would also replace a Jetson's OpenCV."""
+    if group in ("cuda", "tensorrt") and Path("/etc/nv_tegra_release").exists():
+        return "On a Jetson, run: pip install -r requirements/jetpack6.txt (or jetpack7.txt), as docs/jetson.md says."
+    return f"Install it with: pip install {_PACKAGES[group]}"
+
+
+def require(module: str, purpose: str, group: str) -> ModuleType:
+    """Import an optional dependency, or say how to install it."""
     try:
         return import_module(module)
     except ImportError as error:
         raise BackendError(
-            f"{purpose} needs {module}, which cannot be imported ({error}). "
-            f"Install it with: pip install 'rgbt-deploy[{extra}]'"
+            f"{purpose} needs {module}, which cannot be imported ({error}). {install_hint(group)}"
         ) from error

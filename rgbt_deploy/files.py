@@ -58,9 +58,8 @@ def write_json(path: PathLike, value: Any) -> None:
 
 def cache_dir() -> Path:
     """Where timing results are kept between exports. RGBT_CACHE overrides it."""
-    from platformdirs import user_cache_path
-
-    return Path(os.environ.get("RGBT_CACHE") or user_cache_path("rgbt-deploy"))
+    user_cache = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser()
+    return Path(os.environ.get("RGBT_CACHE") or user_cache / "rgbt-deploy")
 
 
 def check_version(what: str, found: object, newest: int) -> None:

@@ -3,6 +3,7 @@
 import operator
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field, replace
+from itertools import product
 from typing import Any, Literal
 
 from rgbt_deploy.errors import InputError
@@ -15,6 +16,8 @@ SPEC_VERSION = 1
 MAX_CLASSES = 4096
 MAX_SIDE = 4096
 MAX_BATCH = 256
+MAX_ANCHORS = 1 << 20
+_FLOATS = ("float16", "float32")
 
 
 @dataclass(frozen=True)
@@ -66,6 +69,14 @@ class ModelSpec:
                 raise InputError(
                     f"imgsz has a side of {side!r}. Pass multiples of {STRIDE} up to {MAX_SIDE}, for example 480 640."
                 )
+        ports = {(port.name, port.channels, port.dtype) for port in self.inputs}
+        if not ports or not ports <= set(product(["rgb"], [3], _FLOATS)) | set(product(["ir"], [1, 3], _FLOATS)):
+            raise InputError(f"A model reads rgb with 3 channels, ir with 1 or 3, or both; not {self.inputs}.")
+        rows = self.outputs[0].channels if self.outputs else 0
+        if not (isinstance(rows, int) and 4 + len(self.class_names) <= rows <= 2 * MAX_CLASSES):
+            raise InputError(f"A model with {len(self.class_names)} classes cannot have the outputs {self.outputs}.")
+        if not (isinstance(self.anchors, int) and 0 <= self.anchors <= MAX_ANCHORS and len(self.size or "HW") == 2):
+            raise InputError(f"A model cannot have {self.anchors!r} anchors at the size {self.size}.")
         choices = {"resize": RESIZE_RULES, "canvas": CANVASES, "postprocess": ("nms", "top-k"), "task": ("detect",)}
         for name, known in choices.items():
             if getattr(self, name) not in known:

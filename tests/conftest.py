@@ -8,6 +8,7 @@ import pytest
 from rgbt_deploy import BackendError
 
 os.environ["TRITON_INTERPRET"] = "1"  # for this process; the compiler's workers still compile
+os.environ.setdefault("OMP_NUM_THREADS", "1")  # tests run side by side, and busy-waiting threads starve each other
 EMULATOR = pytest.StashKey()
 
 
@@ -75,22 +76,25 @@ def private_cache(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def checkpoint(tmp_path_factory):
-    """An untrained YOLO11n mid-P3 that gives many detections on any frame."""
-    from rgbt_deploy import save_model
-    from tests.models import lively_model
+def models(tmp_path_factory):
+    if folder := os.environ.get("RGBT_PREBUILT"):
+        return Path(folder).resolve()
+    from tests.prebuilt import write_models
 
-    path = tmp_path_factory.mktemp("model") / "lively.pt"
-    save_model(lively_model(), path)
-    return path
+    return write_models(tmp_path_factory.mktemp("model"))
 
 
 @pytest.fixture(scope="session")
-def onnx_file(checkpoint):
-    """That model in float32 at 96x128."""
-    from rgbt_deploy import export
+def checkpoint(models):
+    """An untrained YOLO11n mid-P3 that gives many detections on any frame."""
+    pytest.importorskip("torch")
+    return models / "lively.pt"
 
-    return export(checkpoint, format="onnx", imgsz=(96, 128)).files["onnx"]
+
+@pytest.fixture(scope="session")
+def onnx_file(models):
+    """That model in float32 at 96x128."""
+    return models / "lively.onnx"
 
 
 @pytest.fixture(scope="session")

@@ -1,5 +1,6 @@
 """What the commands share: options, printing, and turning our errors into one message and exit status 2."""
 
+import os
 import sys
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Annotated, Any
@@ -59,6 +60,9 @@ def _repeat_options(arguments: Sequence[str], names: Sequence[str]) -> list[str]
 
 
 def run(command: Callable[..., Any], arguments: Sequence[str] | None = None, name: str | None = None) -> None:
+    # Before cv2 is imported. Its warnings would come on top of our one message, and can quote a URL's password.
+    os.environ.setdefault("OPENCV_LOG_LEVEL", "SILENT")
+    os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")
     app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
     app.command()(command)
     lists = [p.opts[0] for p in typer.main.get_command(app).params if getattr(p, "multiple", False)]

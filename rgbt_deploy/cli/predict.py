@@ -38,7 +38,6 @@ def command(
     modality: common.Modality = None,
 ) -> None:
     """Detect objects in a pair of images, two folders, two videos or two cameras."""
-    source_options.quiet_opencv()
     from rgbt_deploy.cli.predict_loop import open_outputs, run_loop
     from rgbt_deploy.runtime.engine import RGBTEngine
     from rgbt_deploy.sources import detect, source_for

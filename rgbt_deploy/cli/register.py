@@ -26,7 +26,6 @@ def command(
     ir_size: source_options.CameraSize = None,
 ) -> None:
     """Measure how the thermal camera lines up with the visible one, from the frames alone or from matched points."""
-    source_options.quiet_opencv()
     from rgbt_deploy.frames.images import write_image
     from rgbt_deploy.registration import register
     from rgbt_deploy.sources.overwrite import refuse_inside, refuse_overwriting

@@ -1,6 +1,5 @@
 """What the commands that read cameras and videos share."""
 
-import os
 from typing import Annotated, Any
 
 from typer import Option
@@ -12,12 +11,6 @@ Tolerance = Annotated[float, Option(help="The most seconds that a pair's frames 
 Offset = Annotated[float, Option(help="Seconds to add to the thermal frames' times.")]
 Bits = Annotated[int | None, Option(help="8 or 16. Default: 16 from a camera, else what the source holds.")]
 CameraSize = Annotated[list[int] | None, Option(metavar="H W", help="The frame size to ask this camera for.")]
-
-
-def quiet_opencv() -> None:
-    """Before cv2 is imported. Its warnings would come on top of our one message, and can quote a URL's password."""
-    os.environ.setdefault("OPENCV_LOG_LEVEL", "SILENT")
-    os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")
 
 
 def camera_sizes(rgb: list[int] | None, ir: list[int] | None) -> dict[str, Any]:

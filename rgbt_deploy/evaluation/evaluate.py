@@ -81,7 +81,7 @@ def _detections(
         except InputError as error:
             raise DataError(f"{sample.rgb} with {sample.ir}: {error}") from error
         frames: dict[str, Any] = {"rgb": rgb, "ir": _shifted(ir, shift)}
-        if not engine._bgr:
+        if engine.channel_order == "rgb":
             frames = {name: frame[..., ::-1] if frame.ndim == 3 else frame for name, frame in frames.items()}
         if without and spec.missing_sensor and isinstance(spec.rig, Rig):
             frames[without] = None

@@ -23,6 +23,9 @@ def export(
     *,
     format: str | Iterable[str] | None = None,
     fp16: bool = False,
+    int8: bool = False,
+    data: "PathLike | None" = None,
+    max_ap_loss: float = 0.01,
     imgsz: Any = None,
     batch: int | None = None,
     dynamic: bool = False,
@@ -37,7 +40,7 @@ def export(
 
     With no `format` ("onnx", "engine", "native"), writes the ONNX file and every engine that this machine can build
     and run. `batch` is fixed, or with `dynamic` the largest. `arch`, like "sm_87", builds a native engine for
-    another GPU.
+    another GPU. `data` gives the input's aspect ratio, and calibrates and measures `int8`.
     """
     from rgbt_deploy.export.source import prepare_source
     from rgbt_deploy.export.targets import plan_targets, write_targets
@@ -54,6 +57,9 @@ def export(
         rig=rig,
         thermal=thermal,
         modality=modality,
+        data=data,
+        int8=int8,
+        max_ap_loss=max_ap_loss,
     )
     result.files = write_targets(source, targets, result.notes)
     return result

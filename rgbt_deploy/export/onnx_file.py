@@ -29,7 +29,7 @@ def _as_float16(model: "Detector") -> "Detector":
     """A copy that rounds its weights, and what passes between its layers, as a float16 engine does."""
     model = copy.deepcopy(model).half().float()
     for module in model.modules():
-        if not list(module.children()):
+        if not list(module.children()) and type(module).__module__.startswith("torch."):
             module.register_forward_pre_hook(lambda _, inputs: tuple(x.half().float() for x in inputs))
             module.register_forward_hook(lambda _, inputs, output: output.half().float())
     return model

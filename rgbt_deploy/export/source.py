@@ -6,8 +6,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import onnx
+import onnx.version_converter
 
-from rgbt_deploy.errors import InputError, ModelFileError, require
+from rgbt_deploy.data.dataset import open_dataset
+from rgbt_deploy.errors import ExportError, InputError, ModelFileError, require
 from rgbt_deploy.export import onnx_file
 from rgbt_deploy.export.precision import to_float16
 from rgbt_deploy.frames.geometry import Size, padded_size, place
@@ -52,13 +54,24 @@ def prepare_source(
     rig: Any = None,
     thermal: ThermalMapping | None = None,
     modality: str | None = None,
+    data: Any = None,
+    int8: bool = False,
+    max_ap_loss: float = 0.01,
 ) -> Source:
     imgsz, rig = as_imgsz(imgsz), as_rig(rig)
+    if int8 and data is None:
+        raise InputError("--int8 is calibrated on real pairs. Pass --data with a dataset or a folder of pairs.")
+    if not 0 <= max_ap_loss <= 1:
+        raise InputError(f"max_ap_loss is {max_ap_loss}. Pass a fraction, like 0.01.")
+    dataset = None if data is None else open_dataset(data, need_labels=False)
+    rig = rig or (dataset.rig if dataset else None)
 
     def with_choices(spec: ModelSpec) -> ModelSpec:
         if batch is not None or dynamic:
             spec = replace(spec, batch=DYNAMIC_BATCH if batch is None else batch, dynamic_batch=dynamic)
-        return replace(spec, rig=rig or spec.rig, thermal=thermal or spec.thermal)
+        spec = replace(spec, rig=rig or spec.rig, thermal=thermal or spec.thermal)
+        # A measured rig fixes the frames' sizes itself.
+        return replace(spec, frame_size=dataset.frame_size(spec)) if dataset and not isinstance(spec.rig, Rig) else spec
 
     suffix = Path(weights).suffix.lower() if isinstance(weights, str | os.PathLike) else None
     if suffix == ".onnx":
@@ -82,7 +95,30 @@ def prepare_source(
         spec = with_choices(model.spec)
         graph, metadata = onnx_file.trace(model, replace(spec, size=_input_size(spec, imgsz, notes)))
 
+    if not (int8 and dataset):
+        return _finished(Source(graph, metadata), fp16)
+    if metadata.spec.precision != "float32":
+        raise InputError(f"{weights} is {metadata.spec.precision}. Quantise the checkpoint or a float32 .onnx.")
+    from rgbt_deploy.export.int8 import quantise
+
+    spec = metadata.spec
+    single = _finished(Source(graph, _with_batch(metadata, 1, False)), False)
+    graph, metadata = quantise(single, dataset, max_ap_loss, lambda trial: _finished(trial, fp16), notes)
+    return _finished(Source(graph, _with_batch(metadata, spec.batch, spec.dynamic_batch)), fp16)
+
+
+def _with_batch(metadata: Metadata, batch: int, dynamic: bool) -> Metadata:
+    return replace(metadata, spec=replace(metadata.spec, batch=batch, dynamic_batch=dynamic))
+
+
+def _finished(source: Source, fp16: bool) -> Source:
+    graph, metadata = source
     if fp16 and metadata.spec.dtype != "float16":
+        if not metadata.reference.noise:  # ONNX Runtime computes in float32 on a CPU, so the check would miss this
+            raise ExportError(f"This {metadata.spec.model} overflows in float16. Export without --fp16.")
+        if metadata.spec.int8:  # QuantizeLinear takes float16 from opset 19, which needs IR version 9
+            graph = onnx.version_converter.convert_version(graph, 19)
+            graph.ir_version = 9
         to_float16(graph)
         metadata = replace(metadata, spec=metadata.spec.with_dtype("float16"))
     onnx_file.describe(graph, metadata)

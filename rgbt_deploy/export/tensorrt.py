@@ -66,7 +66,7 @@ def build_plan(trt: TensorRT, gpu: GPU | None, dla: int | None, source: Source) 
         config.add_optimization_profile(profile)
 
     cache = cache_dir() / f"tensorrt-{trt.version}-sm_{tied_to.arch}.timings" if tied_to else None
-    timings = cache and _load_timings(config, cache.read_bytes() if cache.is_file() else b"")
+    timings: Any = cache and _load_timings(config, cache.read_bytes() if cache.is_file() else b"")
     plan = compiler.build_serialized_network(network, config)
     if plan is None:
         raise ExportError(f"{trt} failed to build the engine: {trt.errors()}. Use --format onnx,native.")

@@ -9,10 +9,10 @@ import numpy as np
 from rgbt_deploy.errors import InputError
 from rgbt_deploy.frames.device import DeviceFrame
 from rgbt_deploy.frames.images import read_image
+from rgbt_deploy.frames.limits import MAX_PIXELS
 
 Frame = np.ndarray | DeviceFrame
 
-MAX_PIXELS = 1 << 26  # twice an 8K frame
 MAX_FRAME_SIDE = 32_000  # OpenCV's remap stops just above this
 _UINT8, _UINT16 = np.dtype(np.uint8), np.dtype(np.uint16)
 _SWAPPED = "rgb and ir look swapped: the visible frame comes first"
@@ -92,7 +92,7 @@ def check_pair(rgb: Any, ir: Any, bgr: bool = True) -> tuple[Frame | None, Frame
         visible, is_image = _load(rgb, "rgb", bgr)
         visible = _check_layout(visible, "rgb", "HxWx3")
         if visible.dtype != _UINT8:
-            cause = f" {_SWAPPED}." if visible.dtype == _UINT16 else ""
+            cause = f" {_SWAPPED}." if visible.dtype == _UINT16 and visible.ndim == 2 else ""
             raise InputError(f"rgb has dtype {visible.dtype}.{cause} Pass uint8, from 0 to 255.")
         if visible.ndim == 2:
             if is_image and not _has_colour(thermal):

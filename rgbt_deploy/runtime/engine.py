@@ -55,7 +55,7 @@ class RGBTEngine:
                 f"thermal is {thermal!r}. Pass a ThermalMapping, like ThermalMapping('fixed', 7000, 9000)."
             )
         given_rig = as_rig(rig)
-        self._bgr = channel_order.lower() == "bgr"
+        self.channel_order = channel_order.lower()
         self._lock = threading.RLock()
         self.backend, loaded = open_model(Request.of(path, device, imgsz, modality))
         self.path, self.device = Path(path), loaded.pipeline.device
@@ -154,7 +154,7 @@ class RGBTEngine:
         return self._pipeline
 
     def _pair(self, rgb: Any, ir: Any) -> Pair:
-        return make_pair(self.spec, rgb, ir, self._bgr)
+        return make_pair(self.spec, rgb, ir, self.channel_order == "bgr")
 
     def _numbered_pair(self, index: int, frames: Any) -> Pair:
         try:

@@ -77,8 +77,8 @@ class GPUPipeline:
         self.submit([pair], selection)()
         slot = self._idle[-1]
         with self._device:
-            stages = {"upload": partial(self._upload, slot, [pair], selection, False)}
-            stages |= {name: self._graph([pair], name) for name in ("preprocess", "network", "postprocess")}  # type: ignore[misc]
+            stages: dict[str, Enqueue] = {"upload": partial(self._upload, slot, [pair], selection, False)}
+            stages |= {name: self._graph([pair], name) for name in ("preprocess", "network", "postprocess")}
             times = [[self._stopwatch.seconds(stage) for stage in stages.values()] for _ in range(repeats)]
         return dict(zip(stages, map(list, zip(*times))))
 
@@ -136,7 +136,7 @@ class GPUPipeline:
         if key not in self._graphs:
             if batch not in self._bound:
                 self._bound[batch] = self._network.bind(batch)
-            steps = {
+            steps: dict[str, Enqueue] = {
                 "preprocess": partial(self._stages.preprocess, batch, percentiles),
                 "network": self._bound[batch],
                 "postprocess": partial(self._stages.postprocess, batch),

@@ -54,5 +54,5 @@ class Metadata:
                 Reference(int(reference["seed"]) % 2**32, boxes.reshape(-1, 4), scores, noise),
                 dict(stored["built"]),
             )
-        except (KeyError, TypeError, ValueError) as error:
+        except (KeyError, TypeError, ValueError, OverflowError, RecursionError) as error:
             raise ModelFileError(f"{path} has a description that cannot be read: {error}. Export it again.") from error

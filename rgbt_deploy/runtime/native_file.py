@@ -94,6 +94,7 @@ class NativeFile:
             TypeError,
             ValueError,
             RuntimeError,
+            OverflowError,
         ) as error:
             raise ModelFileError(f"{path} is not a whole native engine ({error}). Copy or export it again.") from error
         return file

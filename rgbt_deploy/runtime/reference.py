@@ -8,8 +8,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-QUANTILES = (0.5, 0.9, 0.98, 1.0)
-_MARGINS = (3, 3, 3, 10)  # the largest error is the least repeatable
+QUANTILES = (0.5, 0.9, 0.98, 0.995, 1.0)
+_MARGINS = (3, 3, 3, 3, 10)  # the largest error is the least repeatable
 _CHANCE = 4  # samples that may pass a quantile's limit by chance, which matters in a small sample
 _FLOAT32_SHARE = 1 / 32  # of float16's noise: float32 has 13 more bits, but its sums run in any order
 _FLOORS = {"boxes": 1e-3, "scores": 0.03}

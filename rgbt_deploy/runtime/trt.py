@@ -9,7 +9,7 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
 
-from rgbt_deploy.errors import BackendError, ExportError, ModelFileError
+from rgbt_deploy.errors import BackendError, ExportError, ModelFileError, install_hint
 from rgbt_deploy.files import PathLike
 from rgbt_deploy.runtime.metadata import Metadata
 
@@ -27,7 +27,7 @@ class TensorRT:
         self.flavour, self.api, self.version = flavour, api, str(api.__version__)
         self._errors = errors = list[str]()
 
-        class Logger(api.ILogger):  # type: ignore[name-defined]
+        class Logger(api.ILogger):
             def log(self, severity: Any, message: str) -> None:
                 if int(severity) <= int(api.ILogger.Severity.ERROR):
                     errors[:] = [*errors[-4:], message]
@@ -84,21 +84,23 @@ class TensorRT:
 
 
 @cache
+def _imported(flavour: str, modules: tuple[str, ...]) -> TensorRT:
+    try:
+        found = TensorRT(flavour, [import_module(module) for module in modules][-1])
+    except (ImportError, OSError) as error:
+        raise BackendError(f"{flavour} is installed but does not load: {error}. Install it again.") from error
+    if flavour == CLASSIC and tuple(map(int, found.version.split(".")[:2])) < (8, 6):
+        raise BackendError(f"{found} is too old. Install 8.6 or later (JetPack 6 or later).")
+    return found
+
+
 def find_tensorrt(flavour: str | None = None) -> TensorRT:
     """The installed TensorRT, the classic one first."""
     for kind, modules in _MODULES:
         if flavour in (None, kind) and find_spec(modules[-1]):
-            try:
-                found = TensorRT(kind, [import_module(module) for module in modules][-1])
-            except (ImportError, OSError) as error:
-                raise BackendError(f"{kind} is installed but does not load: {error}. Install it again.") from error
-            if kind == CLASSIC and tuple(map(int, found.version.split(".")[:2])) < (8, 6):
-                raise BackendError(f"{found} is too old. Install 8.6 or later (JetPack 6 or later).")
-            return found
-    package = "tensorrt-rtx" if flavour == RTX else "'rgbt-deploy[tensorrt]'"
-    raise BackendError(
-        f"{flavour or CLASSIC} is not installed. Install it with: pip install {package} (a Jetson has it from JetPack)."
-    )
+            return _imported(kind, tuple(modules))
+    hint = "Install it with: pip install tensorrt-rtx" if flavour == RTX else install_hint("tensorrt")
+    raise BackendError(f"{flavour or CLASSIC} is not installed. {hint}")
 
 
 def plan_name(metadata: Metadata) -> str:

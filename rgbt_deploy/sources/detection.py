@@ -111,7 +111,7 @@ def _overlapped(
 
 def _frames(engine: "RGBTEngine", pair: FramePair) -> tuple[Any, Any]:
     """Sources give B, G, R, whatever order the engine was opened for."""
-    if engine._bgr:
+    if engine.channel_order == "bgr":
         return pair.rgb, pair.ir
     rgb, ir = (frame[..., ::-1] if frame is not None and frame.ndim == 3 else frame for frame in pair)
     return rgb, ir

@@ -8,12 +8,10 @@ import cv2
 import numpy as np
 import onnx
 import pytest
-import torch
 from PIL import Image
 
 from rgbt_deploy import BackendError, InputError, ModelFileError, RGBTEngine, Rig, export
 from rgbt_deploy.__main__ import COMMANDS
-from tests.models import lively_model
 from tests.scenes import as_counts, assert_same, frames, iou_matrix
 from tests.shared import msrs_pair, shared
 
@@ -28,6 +26,7 @@ def engine(onnx_file):
 
 @pytest.fixture(scope="module")
 def trained():
+    pytest.importorskip("torch")
     with RGBTEngine(shared("weights/best.pt"), device="cpu") as engine:
         yield engine, *(cv2.imread(str(path), cv2.IMREAD_UNCHANGED) for path in msrs_pair("00085D.jpg"))
 
@@ -58,7 +57,6 @@ def test_every_way_to_pass_the_same_frames_gives_the_same_result(engine, onnx_fi
         (read_only, IR[..., None]),
         (np.asfortranarray(RGB), np.dstack([IR] * 3)),
         (RGB[::-1].copy()[::-1], np.repeat(IR, 2, 1)[:, ::2]),
-        (torch.from_numpy(RGB), torch.from_numpy(IR)),
     ]:
         assert_same(engine.infer(*pair), expected)
     with RGBTEngine(onnx_file, device="cpu", channel_order="rgb") as flipped:
@@ -123,10 +121,13 @@ def test_a_rig_lines_up_cameras_with_different_views(trained):
 
 @pytest.mark.parametrize("fusion", ["rgb", "ir"])
 def test_a_single_sensor_model_needs_only_its_own_frame(fusion, tmp_path):
+    torch = pytest.importorskip("torch")
+    from tests.models import lively_model
+
     path = export(lively_model(fusion), format="onnx", imgsz=(96, 128), output=tmp_path).files["onnx"]
     with RGBTEngine(path, device="cpu") as engine:
         own, other = [(RGB, None), (None, IR)][:: 1 if fusion == "rgb" else -1]
-        assert_same(engine.infer(*own), engine.infer(RGB, IR))
+        assert_same(engine.infer(*own), engine.infer(torch.from_numpy(RGB), torch.from_numpy(IR)))
         with pytest.raises(InputError, match=f"reads {fusion}, but got None"):
             engine.infer(*other)
 

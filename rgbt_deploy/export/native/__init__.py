@@ -10,7 +10,7 @@ from functools import partial
 from importlib import metadata
 from importlib.util import find_spec
 
-from rgbt_deploy.errors import BackendError, ExportError, InputError
+from rgbt_deploy.errors import BackendError, ExportError, InputError, install_hint
 from rgbt_deploy.export.native.compiler import compile_variants
 from rgbt_deploy.export.native.lower import lower
 from rgbt_deploy.export.native.program import make_program
@@ -44,9 +44,7 @@ def builder(arch: str | None) -> Builder:
             raise BackendError(f"{error} To build for another machine's GPU, name it, like --arch sm_87.") from error
         present = None
     if not (find_spec("triton") and find_spec("joblib")):
-        raise BackendError(
-            "Building a native engine needs Triton (Linux). Install it with: pip install 'rgbt-deploy[gpu]'"
-        )
+        raise BackendError(f"Building a native engine needs Triton, on Linux. {install_hint('native')}")
     gpu = named or present
     assert gpu is not None
     if gpu.arch == _JETPACK6_ARCH and present is None and nvrtc_version(gpu.arch)[0] != 12:

@@ -51,7 +51,7 @@ def _compile(variant: Variant, arch: int) -> Kernel:
 
 def compile_variants(variants: Iterable[Variant], arch: int) -> dict[Variant, Kernel]:
     # joblib's processes, unlike multiprocessing's, do not run the caller's script again.
-    joblib = require("joblib", "Building a native engine", "gpu")
+    joblib = require("joblib", "Building a native engine", "native")
     unique = list(dict.fromkeys(variants))
     workers = joblib.Parallel(n_jobs=min(max(joblib.cpu_count(), 2), 16), backend="loky", idle_worker_timeout=20)
     return dict(zip(unique, workers(joblib.delayed(_compile)(variant, arch) for variant in unique)))

@@ -38,12 +38,15 @@ class Loaded(NamedTuple):
     reference: Reference | None = None
 
 
+def backend_of(path: Path) -> str:
+    if path.suffix.lower() not in BACKENDS:
+        raise ModelFileError(f"{path} is not a model file by its name. Pass a file ending in {', '.join(BACKENDS)}.")
+    return BACKENDS[path.suffix.lower()]
+
+
 def open_model(request: Request) -> tuple[str, Loaded]:
     """The backend's name, and the model."""
-    path = request.path
-    backend = BACKENDS.get(path.suffix.lower())
-    if backend is None:
-        raise ModelFileError(f"{path} is not a model file by its name. Pass a file ending in {', '.join(BACKENDS)}.")
+    path, backend = request.path, backend_of(request.path)
     if backend in ("tensorrt", "native") and request.device == "cpu":
         raise InputError(f"{path} runs only on a GPU, but device is 'cpu'. Use the .onnx export on a CPU.")
     if backend != "pytorch" and request.modality:

@@ -133,10 +133,10 @@ class Device:
     def pinned(self, size: int) -> np.ndarray:
         """Zeroed bytes that kernels reach at their host address. They last as long as the array, even past `close`."""
         address = int(cu.MemHostAlloc(size, _PORTABLE_AND_MAPPED))
-        memory, free = (_PinnedByte * size).from_address(address), cu.MemFreeHost
+        memory: Any = (_PinnedByte * size).from_address(address)
         context = cu.DevicePrimaryCtxRetain(self._handle)
         # Not at exit: the array may still be read after that.
-        weakref.finalize(memory, _release, self._handle, context, {0: lambda: free(address)}).atexit = False
+        weakref.finalize(memory, _release, self._handle, context, {0: lambda: cu.MemFreeHost(address)}).atexit = False
         ctypes.memset(memory, 0, size)
         return np.frombuffer(memory, np.uint8)
 

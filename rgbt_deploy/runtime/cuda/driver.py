@@ -11,7 +11,7 @@ class _Driver:
     @cached_property
     def api(self) -> Any:
         """The bindings themselves, for their enumerations, once the driver has started."""
-        api = require("cuda.bindings.driver", "Running on a GPU", "gpu")
+        api = require("cuda.bindings.driver", "Running on a GPU", "cuda")
         try:
             (result,) = api.cuInit(0)
         except RuntimeError as error:  # what the bindings raise when there is no libcuda

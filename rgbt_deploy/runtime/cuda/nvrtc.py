@@ -26,7 +26,7 @@ def _library(prefer_cuda12: bool) -> ctypes.CDLL:
     for file in (file for wheel in wheels for file in wheel.files or []):
         if file.name == "libnvrtc.so.12":
             return ctypes.CDLL(str(file.locate()))
-    pathfinder = require("cuda.pathfinder", "Compiling the GPU kernels", "gpu")
+    pathfinder = require("cuda.pathfinder", "Compiling the GPU kernels", "cuda")
     try:
         return ctypes.CDLL(pathfinder.load_nvidia_dynamic_lib("nvrtc").abs_path)
     except RuntimeError as error:

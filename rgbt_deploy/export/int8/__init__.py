@@ -1,0 +1,111 @@
+"""INT8: as many convolutions as the accuracy limit allows, chosen by measurement on the user's own pairs."""
+
+import tempfile
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import onnx
+
+from rgbt_deploy.data.samples import Dataset, Sample
+from rgbt_deploy.errors import ExportError
+from rgbt_deploy.evaluation.evaluate import evaluate
+from rgbt_deploy.export.int8.calibrate import Inputs, by_harm, clip_limits, runner
+from rgbt_deploy.export.int8.qdq import Layer, quantisable_layers, quantised
+from rgbt_deploy.export.source import Source
+from rgbt_deploy.frames.pair import network_inputs
+from rgbt_deploy.frames.probe import probe_pair
+from rgbt_deploy.runtime.engine import RGBTEngine
+
+CALIBRATION_PAIRS, SENSITIVITY_PAIRS, VALIDATION_PAIRS = 64, 6, 500
+_STEPS = (0.9, 0.8, 0.7, 0.55, 0.4, 0.25)  # shares of the quantisable work, tried in turn
+_SURE, _UNSURE = 0.5, 0.1
+
+
+def _spaced(samples: Sequence[Sample], count: int) -> list[Sample]:
+    return [samples[index] for index in np.linspace(0, len(samples) - 1, min(count, len(samples)), dtype=int)]
+
+
+def _labelled_by(engine: RGBTEngine, dataset: Dataset) -> Dataset:
+    """The pairs labelled by a model. Its unsure boxes are ignore regions, since any rounding can tip those."""
+
+    def label(sample: Sample) -> Sample:
+        found = engine.infer(*sample.frames(), conf=_UNSURE)
+        labels = np.column_stack([found.boxes, found.class_ids, found.scores < _SURE]).astype(np.float32)
+        return sample._replace(labels=labels, camera="rgb")
+
+    samples = list(map(label, dataset.splits["val"]))
+    if not any((sample.labels[:, 5] == 0).any() for sample in samples):
+        raise ExportError(
+            f"{dataset.root} has no labels and the model finds no object in it, so what INT8 costs cannot be measured. "
+            "Pass --data with pairs that show its objects."
+        )
+    return replace(dataset, class_names=engine.class_names, splits={"val": samples}, labels_on="rgb")
+
+
+def _open(source: Source, folder: str) -> RGBTEngine:
+    (path := Path(folder) / "trial.onnx").write_bytes(source.graph.SerializeToString())
+    return RGBTEngine(path, device="cpu", check=False)
+
+
+def _choices(
+    graph: onnx.ModelProto, layers: list[Layer], limits: dict[str, float], frames: Iterable[Inputs]
+) -> Iterator[list[Layer]]:
+    """All the layers; then, only if that fails, ever fewer of those that do least harm."""
+    yield layers
+    groups = by_harm(graph, layers, limits, list(frames))
+    work = np.cumsum([sum(layer.work for layer in group) for group in groups])
+    for count in dict.fromkeys(int(np.searchsorted(work, step * work[-1])) + 1 for step in _STEPS):
+        yield [layer for group in groups[:count] for layer in group]
+
+
+def quantise(
+    source: Source, dataset: Dataset, max_loss: float, finish: Callable[[Source], Source], notes: list[str]
+) -> Source:
+    """`source` is float32, for a batch of one. `finish` turns a trial into what is measured and then written."""
+    graph, spec = source.graph, source.metadata.spec
+    samples = dataset.splits.get("train") or dataset.samples
+    held = _spaced(dataset.splits.get("val") or dataset.splits.get("test") or samples, VALIDATION_PAIRS)
+    validation, labelled = replace(dataset, splits={"val": held}), any(len(sample.labels) for sample in held)
+
+    def inputs(sample: Sample) -> Inputs:
+        return network_inputs(spec, sample.pair(spec))
+
+    with tempfile.TemporaryDirectory() as folder:
+
+        def score(trial: Source) -> float:
+            with _open(trial, folder) as engine:
+                scores = evaluate(engine, validation)
+            return scores.ap if labelled else scores.ap50
+
+        if not labelled:
+            with _open(source, folder) as engine:
+                validation = _labelled_by(engine, validation)
+        baseline = score(source)
+        measure = (
+            f"AP on {len(held)} labelled pairs" if labelled else f"AP50 against the float model on {len(held)} pairs"
+        )
+
+        layers = quantisable_layers(graph)
+        limits = clip_limits(graph, layers, [partial(inputs, sample) for sample in _spaced(samples, CALIBRATION_PAIRS)])
+        probe, tried = network_inputs(spec, probe_pair(spec, source.metadata.reference.seed)), []
+        for chosen in _choices(graph, layers, limits, map(inputs, _spaced(samples, SENSITIVITY_PAIRS))):
+            trial, share = quantised(graph, chosen, limits), sum(layer.work for layer in chosen)
+            reference = source.metadata.reference.with_noise(runner(trial)(probe)[0][0])
+            result = finish(
+                Source(trial, replace(source.metadata, spec=replace(spec, int8=share), reference=reference))
+            )
+            loss = baseline - score(result)
+            if loss <= max_loss:
+                notes.append(
+                    f"INT8 does {share:.0%} of the convolutions' work. {measure}: {baseline - loss:.4f}, "
+                    f"against {baseline:.4f} in float32. It is meant for TensorRT: on a CPU it is slower than float32."
+                )
+                return result
+            tried.append(f"{loss:.3f} with {share:.0%}")
+    raise ExportError(
+        f"INT8 loses more than {max_loss:g} {measure}: {', '.join(tried)} of the convolutions' work in INT8. "
+        "Raise --max-ap-loss, or export with --fp16 alone."
+    )

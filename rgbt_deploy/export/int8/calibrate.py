@@ -1,0 +1,89 @@
+"""What real frames say about a network: where to clip each tensor, and which layers INT8 harms most."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+
+from rgbt_deploy.errors import require
+from rgbt_deploy.export.int8.qdq import LEVELS, Layer, quantised
+
+Inputs = dict[str, np.ndarray]
+
+_SAMPLED = 4096  # values kept of each tensor and frame, besides its largest
+_GROUPS = 48  # of neighbouring layers, tried one by one; a fixed number keeps the time linear in the network's size
+
+
+def runner(model: onnx.ModelProto) -> Callable[[Inputs], list[Any]]:
+    ort = require("onnxruntime", "Calibrating for INT8", "cpu")
+    options = ort.SessionOptions()
+    options.log_severity_level = 3
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    session = ort.InferenceSession(model.SerializeToString(), options, providers=["CPUExecutionProvider"])
+    return lambda inputs: session.run(None, inputs)
+
+
+def _best_limit(bulk: np.ndarray, peaks: np.ndarray, share: float) -> float:
+    """The clip with the least squared error. `bulk` is a `share` of all values; `peaks` are all the largest."""
+    limits = max(float(peaks.max()), 1e-4) * np.geomspace(1, 1 / 16, 25)
+    bulk = bulk[bulk < peaks.min()]
+
+    def error(values: np.ndarray, limit: float) -> float:
+        step = limit / LEVELS
+        return float(np.square(np.minimum(np.rint(values / step), LEVELS) * step - values).sum())
+
+    return float(min(limits, key=lambda limit: error(bulk, limit) / share + error(peaks, limit)))
+
+
+def clip_limits(
+    model: onnx.ModelProto, layers: Sequence[Layer], frames: Sequence[Callable[[], Inputs]]
+) -> dict[str, float]:
+    images = {port.name for port in model.graph.input}
+    names = list(dict.fromkeys(layer.input for layer in layers if layer.input not in images))
+    tapped = onnx.ModelProto()
+    tapped.CopyFrom(model)
+    tapped.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names)
+    run, random = runner(tapped), np.random.default_rng(0)
+    bulk, peaks = ({name: list[np.ndarray]() for name in names} for _ in range(2))
+    sizes = {}
+    for load in frames:
+        for name, tensor in zip(names, run(load())[len(model.graph.output) :]):
+            values = np.abs(tensor).ravel()
+            sample = values[random.integers(values.size, size=_SAMPLED)]
+            # Rare large values mark objects, and a sample misses them, so all those beyond it are kept.
+            bulk[name].append(sample)
+            peaks[name].append(values[values >= sample.max()])
+            sizes[name] = values.size
+    limits = dict.fromkeys(images, 1.0)
+    for name in names:
+        tail = np.concatenate(peaks[name])
+        floor = max(part.min() for part in peaks[name])  # above which every frame's values are complete
+        limits[name] = _best_limit(np.concatenate(bulk[name]), tail[tail >= floor], _SAMPLED / sizes[name])
+    return limits
+
+
+def _damage(found: np.ndarray, expected: np.ndarray) -> float:
+    """Squared changes to scores, and to boxes as a fraction of their size where there is an object."""
+    confidence = expected[:, 4:].max(1)
+    shifts = np.abs(found[:, :4] - expected[:, :4]).max(1) / np.maximum(expected[:, 2:4].min(1), 4)
+    return float(
+        np.square(found[:, 4:] - expected[:, 4:]).sum() + (confidence * np.square(4 * np.minimum(shifts, 0.25))).sum()
+    )
+
+
+def by_harm(
+    model: onnx.ModelProto, layers: Sequence[Layer], limits: dict[str, float], frames: Sequence[Inputs]
+) -> list[list[Layer]]:
+    """Groups of layers, those that do least damage for their work first."""
+    reference = runner(model)
+    expected = [reference(inputs)[0] for inputs in frames]
+
+    def harm(group: list[Layer]) -> float:
+        run = runner(quantised(model, group, limits))
+        return sum(_damage(run(inputs)[0], wanted) for inputs, wanted in zip(frames, expected)) / sum(
+            each.work for each in group
+        )
+
+    parts = np.array_split(np.arange(len(layers)), min(_GROUPS, len(layers)))
+    return sorted(([layers[index] for index in part] for part in parts), key=harm)

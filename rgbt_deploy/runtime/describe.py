@@ -1,0 +1,36 @@
+"""What a model file says about itself, read without a GPU or the library that runs it."""
+
+from pathlib import Path
+from typing import Any
+
+from rgbt_deploy.errors import ModelFileError, require
+from rgbt_deploy.files import PathLike, read_bytes
+from rgbt_deploy.runtime.backends import backend_of
+from rgbt_deploy.runtime.native_file import NativeFile
+from rgbt_deploy.runtime.trt import plan_metadata
+
+
+def describe_file(path: PathLike) -> dict[str, Any]:
+    """The file's spec as plain values, with its backend, and `built` or `parameters` where it records them."""
+    backend = backend_of(Path(path))
+    if backend == "pytorch":
+        require("torch", f"Reading {path}", "train")
+        from rgbt_deploy.weights.checkpoint import load_model
+
+        model = load_model(path)
+        spec, more = model.spec, {"parameters": sum(parameter.numel() for parameter in model.parameters())}
+        return {"backend": backend, "precision": spec.precision, **spec.to_dict(), **more}
+    if backend == "onnxruntime":
+        from rgbt_deploy.export import onnx_file
+
+        metadata = onnx_file.read(path)[1]
+    elif backend == "native":
+        metadata = NativeFile.read(path).metadata
+    else:
+        metadata = plan_metadata(read_bytes(path, ModelFileError), path)
+    return {
+        "backend": backend,
+        "precision": metadata.spec.precision,
+        **metadata.spec.to_dict(),
+        "built": metadata.built,
+    }

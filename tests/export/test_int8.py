@@ -1,0 +1,91 @@
+import re
+import shutil
+
+import numpy as np
+import onnx
+import pytest
+from onnx import numpy_helper
+
+from rgbt_deploy import ExportError, InputError, RGBTEngine, evaluate, export
+from rgbt_deploy.export import int8
+from rgbt_deploy.export.int8 import calibrate
+from rgbt_deploy.export.int8.calibrate import _best_limit
+from tests.shared import msrs_pair, shared
+
+
+@pytest.fixture(autouse=True)
+def quick(monkeypatch):
+    monkeypatch.setattr(int8, "CALIBRATION_PAIRS", 8)
+    monkeypatch.setattr(int8, "SENSITIVITY_PAIRS", 1)
+    monkeypatch.setattr(calibrate, "_GROUPS", 6)
+
+
+def pairs(folder, labelled):
+    """A few of the validation pairs, as a dataset of their own."""
+    for label in sorted(shared("data/msrs/labels/visible/val").iterdir())[::8]:
+        for source, name in zip(
+            [*msrs_pair(f"{label.stem}.jpg"), label][: 2 + labelled], ("visible", "infrared", "labels")
+        ):
+            (folder / "pairs" / name).mkdir(parents=True, exist_ok=True)
+            shutil.copy(source, folder / "pairs" / name)
+    return folder / "pairs"
+
+
+@pytest.mark.parametrize(("labelled", "fp16"), [(True, False), (False, True)])
+def test_the_graph_has_tensorrts_form_and_the_loss_is_measured(labelled, fp16, tmp_path):
+    pytest.importorskip("tensorrt_rtx_libs")
+    options = {"int8": True, "fp16": fp16, "data": pairs(tmp_path, labelled), "imgsz": 320, "max_ap_loss": 0.2}
+    result = export(shared("weights/best.pt"), format="onnx,engine", output=tmp_path, batch=2, **options)
+    graph = onnx.load(result.files["onnx"])
+    onnx.checker.check_model(graph, full_check=True)
+    constants = {tensor.name: numpy_helper.to_array(tensor) for tensor in graph.graph.initializer}
+    quantisers = [node for node in graph.graph.node if node.op_type == "QuantizeLinear"]
+    assert len(quantisers) > 50 and not any(node.input[0].startswith("head.") for node in quantisers)
+    for node in quantisers:
+        scale, zero = (constants[name] for name in node.input[1:])
+        assert (
+            (scale > 0).all()
+            and zero.dtype == np.int8
+            and not zero.any()
+            and scale.ndim == (node.input[0] in constants)
+        )
+    assert all(node.input[2] in constants for node in graph.graph.node if node.op_type == "Conv"), "biases stay float"
+
+    with RGBTEngine(result.files["onnx"], device="cpu") as engine:
+        assert (engine.spec.size, engine.spec.batch, engine.spec.precision) == ((256, 320), 2, "int8")
+        reported = float(re.search(r"pairs: ([\d.]+)", result.notes[0])[1])
+        if labelled:
+            assert reported == pytest.approx(evaluate(engine, options["data"], split="all").ap, abs=1e-3)
+        else:
+            assert "against the float model" in result.notes[0] and reported > 0.8
+
+
+def test_past_the_limit_nothing_is_written(tmp_path, monkeypatch):
+    monkeypatch.setattr(int8, "_STEPS", (0.5,))
+    monkeypatch.setattr(int8, "clip_limits", lambda model, layers, frames: {layer.input: 0.1 for layer in layers})
+    with pytest.raises(ExportError, match=r"loses more than 0.01 AP on 9 labelled pairs.*--max-ap-loss"):
+        export(
+            shared("weights/best.pt"), int8=True, data=pairs(tmp_path, True), imgsz=256, output=tmp_path / "out" / "m"
+        )
+    assert not (tmp_path / "out").exists()
+
+
+def test_it_needs_data_and_a_float32_source(small_onnx, tmp_path):
+    with pytest.raises(InputError, match="--data"):
+        export(small_onnx, int8=True, format="onnx", output=tmp_path)
+    with pytest.raises(InputError, match="is float16"):
+        export(small_onnx, int8=True, format="onnx", data=pairs(tmp_path, False), output=tmp_path)
+
+
+def test_one_outlier_is_clipped_but_a_real_tail_is_kept():
+    values = np.abs(np.random.default_rng(0).normal(size=200_000))
+    assert _best_limit(values, np.array([6.0, 30.0]), share=0.001) < 8
+    assert _best_limit(values, np.full(2000, 30.0), share=1) == 30
+
+
+@pytest.mark.slow
+def test_the_trained_model_loses_at_most_a_hundredth_with_half_its_work_in_int8(tmp_path, monkeypatch):
+    monkeypatch.undo()
+    data = shared("data/msrs/data.yaml")
+    with RGBTEngine(export(shared("weights/best.pt"), int8=True, data=data, output=tmp_path).files["onnx"]) as engine:
+        assert engine.spec.int8 >= 0.5 and evaluate(engine, data).ap >= 0.481 - 0.01
