@@ -12,9 +12,7 @@ from rgbt_deploy.errors import InputError
 
 
 def tune_torch() -> None:
-    """Settings that torch reads as it is imported. They are for a command to make, and not for a library."""
-    # On a CPU every step maps its tensors anew, and small pages fault often.
-    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
+    """Call before torch is imported. It changes the environment, which a command may do and a library may not."""
     # Threads that spin while they wait for one that has no core make training many times slower on a busy machine.
     os.environ.setdefault("GOMP_SPINCOUNT", "2000")
 

@@ -65,6 +65,7 @@ def starting_model(settings: Settings, dataset: Dataset, say: Callable[[str], No
             model, origin = build(config, dataset.class_names), Origin()
             loss_for(model.head).start_fresh()
         else:
+            loss_for(source.head)  # refuses a head that cannot be trained, before the transfer meets it
             model, report = transfer(source, config, dataset.class_names)
             frozen = config.fusion == "mcf" and source.config.fusion in ("mcf", config.main) and not report.new_classes
             name = settings.weights if str(settings.weights).startswith(HUB) else Path(str(settings.weights)).name

@@ -18,7 +18,7 @@ from rgbt_deploy.training.render import render_host
 from rgbt_deploy.training.settings import Settings
 from tests.datasets import BOX, write
 
-SPEC = ModelSpec("m", ("a",), (Port("rgb", 3), Port("ir", 1)), (), train_size=128)
+SPEC = ModelSpec("m", ("a",), (Port("rgb", 3), Port("ir", 1)), (Port("predictions", 5),), train_size=128)
 GEOMETRY = Settings(hue=0, saturation=0, brightness=0, stretch=0, drop_sensor=0, shift=0)
 NOTHING = replace(GEOMETRY, scale=0, translate=0, flip=0)
 
