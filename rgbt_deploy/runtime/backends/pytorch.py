@@ -1,5 +1,6 @@
 """Checkpoints, run eagerly by PyTorch in float32. The only part of the runtime that touches torch."""
 
+from contextlib import nullcontext
 from dataclasses import replace
 
 import numpy as np
@@ -25,7 +26,9 @@ def load(request: Request) -> Loaded:
     model.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def network(inputs: dict[str, np.ndarray]) -> np.ndarray:
-        with torch.inference_mode():
+        # cuDNN would otherwise round float32 to TF32's 10 bits.
+        exact = torch.backends.cudnn.flags(enabled=True, allow_tf32=False) if on_gpu else nullcontext()
+        with torch.inference_mode(), exact:
             return model(**{name: torch.from_numpy(batch).to(device) for name, batch in inputs.items()}).cpu().numpy()
 
     spec = model.spec
