@@ -47,11 +47,11 @@ def builder(arch: str | None) -> Builder:
         raise BackendError(f"Building a native engine needs Triton, on Linux. {install_hint('native')}")
     gpu = named or present
     assert gpu is not None
-    if gpu.arch == _JETPACK6_ARCH and present is None and nvrtc_version(gpu.arch)[0] != 12:
+    runs_here = present is not None and present.arch == gpu.arch
+    if gpu.arch == _JETPACK6_ARCH and not runs_here and nvrtc_version(gpu.arch)[0] != 12:
         raise BackendError(
             "JetPack 6 loads only CUDA 12 kernels. Install that compiler: pip install nvidia-cuda-nvrtc-cu12"
         )
-    runs_here = present is not None and present.arch == gpu.arch
     return Builder(
         partial(build_engine, gpu, named is None), None if runs_here else f"this machine has no sm_{gpu.arch} GPU."
     )
