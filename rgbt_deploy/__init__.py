@@ -23,7 +23,9 @@ if TYPE_CHECKING:
     from rgbt_deploy.nn.build import build_model
     from rgbt_deploy.registration import register
     from rgbt_deploy.runtime.engine import RGBTEngine
+    from rgbt_deploy.runtime.masks import Segments
     from rgbt_deploy.runtime.results import Detections
+    from rgbt_deploy.runtime.tasks import Classification, Poses
     from rgbt_deploy.sources import detect, open_source, source_for
     from rgbt_deploy.training.train import train
     from rgbt_deploy.weights.checkpoint import load_model, save_model
@@ -31,9 +33,12 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 
 _LAZY = {
+    "Classification": "runtime.tasks",
     "Detections": "runtime.results",
+    "Poses": "runtime.tasks",
     "RGBTEngine": "runtime.engine",
     "Rig": "frames.rig",
+    "Segments": "runtime.masks",
     "ThermalMapping": "frames.thermal",
     "build_model": "nn.build",
     "detect": "sources",
@@ -48,15 +53,18 @@ _LAZY = {
 
 __all__ = [
     "BackendError",
+    "Classification",
     "DataError",
     "Detections",
     "ExportError",
     "GPUError",
     "InputError",
     "ModelFileError",
+    "Poses",
     "RGBTEngine",
     "RGBTError",
     "Rig",
+    "Segments",
     "ThermalMapping",
     "build_model",
     "detect",

@@ -17,6 +17,9 @@ MAX_CLASSES = 4096
 MAX_SIDE = 4096
 MAX_BATCH = 256
 MAX_ANCHORS = 1 << 20
+MAX_KEYPOINTS = 256
+MASK_PROTOTYPES, MASK_STRIDE = 32, 4
+TASKS = {"detect": "", "segment": "-seg", "pose": "-pose", "classify": "-cls"}  # with their suffixes in a model's name
 _FLOATS = ("float16", "float32")
 
 
@@ -27,6 +30,36 @@ class Port:
     name: str
     channels: int
     dtype: str = "float32"
+
+
+@dataclass(frozen=True)
+class Keypoints:
+    count: int = 17
+    values: int = 3  # x, y and visibility; or 2
+    flip: tuple[int, ...] | None = None  # which keypoint each becomes in a mirror, where known
+
+    def __post_init__(self) -> None:
+        whole = all(isinstance(number, int) for number in (self.count, self.values))
+        if not (whole and 1 <= self.count <= MAX_KEYPOINTS and self.values in (2, 3)):
+            raise InputError(
+                f"The keypoints' shape is {self.count!r} x {self.values!r}. "
+                f"Give 1 to {MAX_KEYPOINTS} keypoints of 2 or 3 values, like 17 x 3."
+            )
+        if self.flip is not None:
+            object.__setattr__(self, "flip", flip := tuple(self.flip))
+            order = list(range(self.count))
+            if sorted(flip) != order or [flip[other] for other in flip] != order:
+                raise InputError(
+                    f"flip_idx is {list(flip)}. Give each of the {self.count} keypoints its mirror image, counting "
+                    "from 0: like [0, 2, 1] for a nose and two eyes."
+                )
+
+
+def outputs_of(task: str, classes: int, keypoints: Keypoints | None = None) -> tuple[Port, ...]:
+    if task == "segment":
+        return Port("predictions", 4 + classes + MASK_PROTOTYPES), Port("prototypes", MASK_PROTOTYPES)
+    extra = keypoints.count * keypoints.values if keypoints else 0
+    return (Port("predictions", classes if task == "classify" else 4 + classes + extra),)
 
 
 @dataclass(frozen=True)
@@ -44,6 +77,7 @@ class ModelSpec:
     inputs: tuple[Port, ...]
     outputs: tuple[Port, ...]
     task: str = "detect"
+    keypoints: Keypoints | None = None  # of a pose model
     postprocess: str = "nms"  # or "top-k", for a head that gives each object once
     train_size: int = 640  # the long side
     frame_size: Size | None = None  # of the training frames, where known
@@ -72,12 +106,13 @@ class ModelSpec:
         ports = {(port.name, port.channels, port.dtype) for port in self.inputs}
         if not ports or not ports <= set(product(["rgb"], [3], _FLOATS)) | set(product(["ir"], [1, 3], _FLOATS)):
             raise InputError(f"A model reads rgb with 3 channels, ir with 1 or 3, or both; not {self.inputs}.")
-        rows = self.outputs[0].channels if self.outputs else 0
-        if not (isinstance(rows, int) and 4 + len(self.class_names) <= rows <= 2 * MAX_CLASSES):
+        expected = outputs_of(self.task, len(self.class_names), self.keypoints)
+        whole = all(isinstance(port.channels, int) for port in self.outputs)
+        if not (whole and self.outputs == expected and bool(self.keypoints) == (self.task == "pose")):
             raise InputError(f"A model with {len(self.class_names)} classes cannot have the outputs {self.outputs}.")
         if not (isinstance(self.anchors, int) and 0 <= self.anchors <= MAX_ANCHORS and len(self.size or "HW") == 2):
             raise InputError(f"A model cannot have {self.anchors!r} anchors at the size {self.size}.")
-        choices = {"resize": RESIZE_RULES, "canvas": CANVASES, "postprocess": ("nms", "top-k"), "task": ("detect",)}
+        choices = {"resize": RESIZE_RULES, "canvas": CANVASES, "postprocess": ("nms", "top-k"), "task": tuple(TASKS)}
         for name, known in choices.items():
             if getattr(self, name) not in known:
                 raise InputError(f"{name} is {getattr(self, name)!r}. Choose from: {', '.join(known)}.")
@@ -85,6 +120,20 @@ class ModelSpec:
     def channels(self, name: str) -> int:
         """The channels of the input `rgb` or `ir`; 0 if the model lacks it."""
         return next((port.channels for port in self.inputs if port.name == name), 0)
+
+    @property
+    def extra_rows(self) -> int:
+        """The rows of `predictions` after the classes: mask coefficients or keypoints."""
+        return max(self.outputs[0].channels - 4 - len(self.class_names), 0)
+
+    def output_shapes(self) -> dict[str, tuple[int, ...]]:
+        """Of an export, without the batch axis."""
+        assert self.size is not None
+        rest = {
+            "predictions": () if self.task == "classify" else (self.anchors,),
+            "prototypes": (self.size[0] // MASK_STRIDE, self.size[1] // MASK_STRIDE),
+        }
+        return {port.name: (port.channels, *rest[port.name]) for port in self.outputs}
 
     @property
     def dtype(self) -> str:
@@ -112,6 +161,7 @@ class ModelSpec:
         for name in ("frame_size", "size"):
             fields[name] = fields[name] and tuple(fields[name])
         fields["thermal"] = ThermalMapping(**fields["thermal"])
+        fields["keypoints"] = Keypoints(**fields["keypoints"]) if fields.get("keypoints") else None
         fields["origin"] = Origin(**fields["origin"])
         if fields["rig"] not in (None, SAME_VIEW):
             fields["rig"] = Rig.from_dict(fields["rig"])

@@ -4,7 +4,7 @@ import hashlib
 from functools import cache
 from importlib.resources import files
 
-_PIPELINE_FILES = ("params.cuh", "thermal_range.cu", "preprocess.cu", "select.cu", "nms.cu")
+_PIPELINE_FILES = ("params.cuh", "thermal_range.cu", "preprocess.cu", "select.cu", "nms.cu", "extras.cu")
 
 
 @cache

@@ -8,14 +8,15 @@ constexpr unsigned MAX_CANDIDATES = 30000;
 
 struct alignas(16) Candidate {
     float x1, y1, x2, y2, score;
-    int class_id;
+    int class_id, anchor;
 };
 
 __device__ __forceinline__ Candidate candidate_of(u64 key, const float* predictions, int classes, size_t anchors) {
     const unsigned index = ~(unsigned)key;
-    const float* column = predictions + index / classes;
+    const int anchor = index / classes;
+    const float* column = predictions + anchor;
     const float x = column[0], y = column[anchors], across = column[2 * anchors] * 0.5f, down = column[3 * anchors] * 0.5f;
-    return {x - across, y - down, x + across, y + down, __uint_as_float(key >> 32), (int)(index % classes)};
+    return {x - across, y - down, x + across, y + down, __uint_as_float(key >> 32), (int)(index % classes), anchor};
 }
 
 __device__ __forceinline__ bool suppresses(const Candidate& a, const Candidate& b, float iou, bool agnostic) {
@@ -89,7 +90,7 @@ __device__ __forceinline__ void write_row(float* row, const Candidate& box, cons
 // Grid: (1, pairs). A pair's results are their count, one unused float, then rows of x1, y1, x2, y2, score, class.
 // `kept` is scratch space for `kept_stride` candidates a pair. Clears `counts` for the next call.
 extern "C" __global__ void __launch_bounds__(NMS_THREADS)
-nms(const Params* params, const float* predictions, int classes, int anchors, const u64* keys, unsigned* counts,
+nms(const Params* params, const float* predictions, int rows, int classes, int anchors, const u64* keys, unsigned* counts,
     Candidate* kept, int kept_stride) {
     __shared__ u64 sorted[ROUND];
     __shared__ Candidate tile[TILE];
@@ -97,7 +98,7 @@ nms(const Params* params, const float* predictions, int classes, int anchors, co
     __shared__ u64 survivors;
 
     const size_t pair = blockIdx.y;
-    predictions += pair * (4 + classes) * anchors, keys += pair * classes * anchors, kept += pair * kept_stride;
+    predictions += pair * rows * anchors, keys += pair * classes * anchors, kept += pair * kept_stride;
     float* results = params->results + pair * params->result_stride;
     const unsigned count = counts[pair], limit = min(count, MAX_CANDIDATES);
     const int max_det = params->max_det, own = threadIdx.x % TILE, lane = threadIdx.x / TILE;

@@ -7,12 +7,12 @@ constexpr int SELECT_THREADS = 256;
 
 // Grid: (anchors / SELECT_THREADS, pairs). `keys` has room for every anchor and class; `counts` is zero on entry.
 extern "C" __global__ void __launch_bounds__(SELECT_THREADS)
-select_candidates(const Params* __restrict__ params, const float* __restrict__ predictions, int classes, int anchors,
-                  u64* __restrict__ keys, unsigned* __restrict__ counts) {
+select_candidates(const Params* __restrict__ params, const float* __restrict__ predictions, int rows, int classes,
+                  int anchors, u64* __restrict__ keys, unsigned* __restrict__ counts) {
     const int anchor = blockIdx.x * SELECT_THREADS + threadIdx.x;
     if (anchor >= anchors) return;
     const size_t row = anchors;
-    const float* column = predictions + blockIdx.y * (4 + classes) * row + anchor;
+    const float* column = predictions + blockIdx.y * rows * row + anchor;
 
     float best = 0.f;
     int best_class = 0;

@@ -21,6 +21,7 @@ from rgbt_deploy.runtime.nms import Selection
 from rgbt_deploy.runtime.pipeline import Pending, Pipeline
 from rgbt_deploy.runtime.reference import Reference
 from rgbt_deploy.runtime.results import Detections
+from rgbt_deploy.runtime.tasks import result_of
 
 Classes = Iterable[int | str] | int | str | None
 
@@ -116,11 +117,15 @@ class RGBTEngine:
 
     def predictions(self, rgb: Any, ir: Any = None) -> np.ndarray:
         """The network's raw (4 + classes, anchors) output for one pair, in the pixels of its input."""
-        return self._predictions(self._pair(rgb, ir))
+        return self.outputs(rgb, ir)["predictions"]
+
+    def outputs(self, rgb: Any, ir: Any = None) -> dict[str, np.ndarray]:
+        """Every raw output that the spec names. Only segmentation has more than `predictions`."""
+        return {port.name: output for port, output in zip(self.spec.outputs, self._outputs(self._pair(rgb, ir)))}
 
     def mismatch(self, reference: Reference) -> str | None:
         """How this engine's output differs from a reference, if by more than rounding."""
-        return reference.mismatch(self._predictions(probe_pair(self.spec, reference.seed)), self.spec.precision)
+        return reference.mismatch(self._outputs(probe_pair(self.spec, reference.seed))[0], self.spec.precision)
 
     def stage_times(self, rgb: Any, ir: Any = None, repeats: int = 100, **options: Any) -> dict[str, list[float]]:
         """Seconds taken by each stage of `infer` on its own, `repeats` times."""
@@ -173,22 +178,21 @@ class RGBTEngine:
             )
         return Selection(**options).checked(self.spec)
 
-    def _predictions(self, pair: Pair) -> np.ndarray:
+    def _outputs(self, pair: Pair) -> list[np.ndarray]:
         with self._lock:
-            return self._open().predictions([pair])[0]
+            return [output[0] for output in self._open().outputs([pair])]
 
-    def _collect(self, pending: Pending, pairs: Sequence[Pair]) -> list[Detections]:
+    def _collect(self, pending: Pending, pairs: Sequence[Pair], selection: Selection) -> list[Detections]:
         with self._lock:
             self._open()
-            names = self.spec.class_names
-            return [Detections.from_rows(rows, pair.placement, names) for rows, pair in zip(pending(), pairs)]
+            return [result_of(self.spec, kept, pair.placement, selection) for kept, pair in zip(pending(), pairs)]
 
     def _run(self, pairs: Sequence[Pair], selection: Selection) -> list[Detections]:
         with self._lock:
-            return self._collect(self._open().submit(pairs, selection), pairs)
+            return self._collect(self._open().submit(pairs, selection), pairs, selection)
 
     def _stream(self, source: Iterator[tuple[int, Any]], selection: Selection) -> Iterator[Detections]:
-        ahead: list[tuple[Pending, list[Pair]]] = []
+        ahead: list[tuple[Pending, list[Pair], Selection]] = []
         work = 0.0  # the time from frames to boxes when nothing overlaps; unknown at first
         try:
             while True:
@@ -199,7 +203,7 @@ class RGBTEngine:
                     pairs = [self._numbered_pair(*item)]
                     started = perf_counter()
                     with self._lock:
-                        ahead.append((self._open().submit(pairs, selection, overlapped=True), pairs))
+                        ahead.append((self._open().submit(pairs, selection, overlapped=True), pairs, selection))
                 except Exception:
                     if ahead:  # a bad pair must not cost the result of the good one before it
                         yield from self._collect(*ahead.pop())

@@ -20,7 +20,7 @@ from rgbt_deploy.runtime.cuda.nvrtc import compile_pipeline
 from rgbt_deploy.runtime.cuda.stages import Stages
 from rgbt_deploy.runtime.network import DeviceNetwork
 from rgbt_deploy.runtime.nms import Selection
-from rgbt_deploy.runtime.pipeline import Pending
+from rgbt_deploy.runtime.pipeline import Kept, Pending
 from rgbt_deploy.spec import ModelSpec
 
 Enqueue = Callable[[], Any]
@@ -29,11 +29,11 @@ Enqueue = Callable[[], Any]
 class _Slot:
     """The buffers of one batch in flight. The graph finds them through the parameter block, so all slots share it."""
 
-    def __init__(self, device: Device, batch: int) -> None:
+    def __init__(self, device: Device, batch: int, result_floats: int) -> None:
         self.frames = [{"rgb": FrameBuffer(device), "ir": FrameBuffer(device)} for _ in range(batch)]
         self.params = device.pinned(params.HEADER.size + batch * params.ITEM_BYTES)
         self.params_address = self.params.ctypes.data
-        self.results = device.pinned(batch * params.RESULT_FLOATS * 4).view(np.float32).reshape(batch, -1)
+        self.results = device.pinned(batch * result_floats * 4).view(np.float32).reshape(batch, -1)
         self.results_address = self.results.ctypes.data
         self.done = device.new_event()
 
@@ -56,7 +56,7 @@ class GPUPipeline:
     def submit(self, pairs: Sequence[Pair], selection: Selection, overlapped: bool = False) -> Pending:
         device = self._device
         with device:
-            slot = self._idle.pop() if self._idle else _Slot(device, self._spec.batch)
+            slot = self._idle.pop() if self._idle else _Slot(device, self._spec.batch, self._stages.result_floats)
             try:
                 self._upload(slot, pairs, selection, overlapped)
                 self._graph(pairs)()
@@ -67,11 +67,11 @@ class GPUPipeline:
                 raise
         return partial(self._collect, slot, len(pairs))
 
-    def predictions(self, pairs: Sequence[Pair]) -> np.ndarray:
+    def outputs(self, pairs: Sequence[Pair]) -> list[np.ndarray]:
         self.submit(pairs, Selection(conf=1.0))()
-        shape = len(pairs), self._spec.outputs[0].channels, self._spec.anchors
+        places = zip((self._network.predictions, self._network.prototypes), self._spec.output_shapes().values())
         with self._device as device:
-            return device.download(self._network.predictions, shape, np.float32)
+            return [device.download(address, (len(pairs), *shape), np.float32) for address, shape in places]
 
     def stage_times(self, pair: Pair, selection: Selection, repeats: int) -> dict[str, list[float]]:
         self.submit([pair], selection)()
@@ -114,7 +114,7 @@ class GPUPipeline:
 
     def _upload(self, slot: _Slot, pairs: Sequence[Pair], selection: Selection, overlapped: bool) -> None:
         stream = self._upload_stream if overlapped else self._device.stream
-        parts = [params.header(selection, slot.results_address)]
+        parts = [params.header(selection, slot.results_address, self._stages.result_floats)]
         for pair, buffers in zip(pairs, slot.frames):
             for name, frame in (("rgb", pair.rgb), ("ir", pair.ir)):
                 if frame is None:
@@ -150,7 +150,7 @@ class GPUPipeline:
             self._graphs[key] = self._device.capture(enqueue) if self._network.capturable else enqueue
         return self._graphs[key]
 
-    def _collect(self, slot: _Slot, count: int) -> list[np.ndarray]:
+    def _collect(self, slot: _Slot, count: int) -> list[np.ndarray | Kept]:
         try:
             with self._device:
                 cu.EventSynchronize(slot.done)
@@ -159,4 +159,4 @@ class GPUPipeline:
         for buffers in slot.frames[:count]:
             for buffer in buffers.values():
                 buffer.release()
-        return [result[2 : 2 + 6 * int(result[0])].reshape(-1, 6) for result in slot.results[:count]]
+        return [self._stages.kept(result) for result in slot.results[:count]]

@@ -8,11 +8,11 @@ import numpy as np
 from rgbt_deploy.frames.check import Frame
 from rgbt_deploy.frames.device import DeviceFrame
 from rgbt_deploy.frames.pair import Pair, write_inputs
-from rgbt_deploy.runtime.nms import Selection, suppress
-from rgbt_deploy.runtime.pipeline import Pending
+from rgbt_deploy.runtime.nms import Selection, survivors
+from rgbt_deploy.runtime.pipeline import Kept, Pending
 from rgbt_deploy.spec import ModelSpec
 
-HostNetwork = Callable[[dict[str, np.ndarray]], np.ndarray]
+HostNetwork = Callable[[dict[str, np.ndarray]], Sequence[np.ndarray]]
 
 
 def _on_host(frame: Frame | None) -> np.ndarray | None:
@@ -41,18 +41,23 @@ class HostPipeline:
         count = len(pairs) if spec.dynamic_batch else spec.batch
         return {name: buffer[:count] for name, buffer in self._buffers.items()}
 
-    @staticmethod
-    def _select(predictions: np.ndarray, pair: Pair, selection: Selection) -> np.ndarray:
-        rows = suppress(predictions, selection)
+    def _select(self, outputs: Sequence[np.ndarray], pair: Pair, selection: Selection) -> np.ndarray | Kept:
+        spec, predictions = self._spec, outputs[0]
+        if spec.task == "classify":
+            return Kept(np.empty((0, 6)), np.empty((0, 0)), predictions)
+        scored, extras = predictions[: 4 + len(spec.class_names)], predictions[4 + len(spec.class_names) :]
+        rows = survivors(scored, selection)
         rows[:, :4] = pair.placement.to_camera(rows[:, :4])
-        return rows
+        if spec.task == "detect":
+            return rows[:, :6]
+        return Kept(rows[:, :6], extras.T[rows[:, 6].astype(int)], outputs[1] if len(outputs) > 1 else np.empty(0))
 
-    def predictions(self, pairs: Sequence[Pair]) -> np.ndarray:
-        return self._network(self._prepare(pairs))[: len(pairs)]
+    def outputs(self, pairs: Sequence[Pair]) -> list[np.ndarray]:
+        return [output[: len(pairs)] for output in self._network(self._prepare(pairs))]
 
     def submit(self, pairs: Sequence[Pair], selection: Selection, overlapped: bool = False) -> Pending:
-        rows = [self._select(output, pair, selection) for output, pair in zip(self.predictions(pairs), pairs)]
-        return lambda: rows
+        kept = [self._select(outputs, pair, selection) for pair, *outputs in zip(pairs, *self.outputs(pairs))]
+        return lambda: kept
 
     def stage_times(self, pair: Pair, selection: Selection, repeats: int) -> dict[str, list[float]]:
         marks = np.empty((4, repeats))
@@ -60,9 +65,9 @@ class HostPipeline:
             mark[0] = perf_counter()
             inputs = self._prepare([pair])
             mark[1] = perf_counter()
-            predictions = self._network(inputs)
+            outputs = self._network(inputs)
             mark[2] = perf_counter()
-            self._select(predictions[0], pair, selection)
+            self._select([output[0] for output in outputs], pair, selection)
             mark[3] = perf_counter()
         return dict(zip(("preprocess", "network", "postprocess"), np.diff(marks, axis=0).tolist()))
 

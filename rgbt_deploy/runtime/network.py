@@ -17,6 +17,7 @@ class DeviceNetwork(NamedTuple):
     predictions: int
     bind: Callable[[int], Callable[[], None]]  # for a batch size, what queues one run on the device's stream
     capturable: bool = True
+    prototypes: int = 0
 
 
 class Tensor(NamedTuple):
@@ -31,13 +32,12 @@ def planar_network(
     """Buffers for a library's network, which `bind` is given by their ONNX names."""
     assert spec.size is not None
     shapes: dict[str, tuple[int, ...]] = {port.name: (port.channels, *spec.size) for port in spec.inputs}
-    shapes |= {port.name: (port.channels, spec.anchors) for port in spec.outputs}
+    shapes |= spec.output_shapes()
     dtypes = {port.name: np.dtype(port.dtype) for port in (*spec.inputs, *spec.outputs)}
     addresses = {name: device.allocate(spec.batch * math.prod(shapes[name]) * dtypes[name].itemsize) for name in shapes}
 
     def bind_batch(batch: int) -> Callable[[], None]:
         return bind({name: Tensor(addresses[name], (batch, *shapes[name]), dtypes[name]) for name in shapes})
 
-    return DeviceNetwork(
-        addresses.get("rgb", 0), addresses.get("ir", 0), 0, addresses["predictions"], bind_batch, capturable
-    )
+    rgb, ir, prototypes = (addresses.get(name, 0) for name in ("rgb", "ir", "prototypes"))
+    return DeviceNetwork(rgb, ir, 0, addresses["predictions"], bind_batch, capturable, prototypes)

@@ -52,7 +52,7 @@ def _class_id(item: Any, class_names: Sequence[str]) -> int:
 
 
 def _candidates(predictions: np.ndarray, selection: Selection) -> np.ndarray:
-    """Rows of x1, y1, x2, y2, score, class: by falling score, then by anchor, then by class."""
+    """Rows of x1, y1, x2, y2, score, class, anchor: by falling score, then by anchor, then by class."""
     scores, conf = predictions[4:], np.float32(selection.conf)
     anchors = np.flatnonzero(np.fmax.reduce(scores, 0) > conf)
     if selection.multi_label:
@@ -67,7 +67,9 @@ def _candidates(predictions: np.ndarray, selection: Selection) -> np.ndarray:
     order = np.argsort(-scores[classes, anchors], kind="stable")[:MAX_CANDIDATES]
     anchors, classes = anchors[order], classes[order]
     centres, halves = predictions[:2, anchors], predictions[2:4, anchors] * np.float32(0.5)
-    return np.vstack([centres - halves, centres + halves, scores[classes, anchors], classes.astype(np.float32)]).T
+    return np.vstack(
+        [centres - halves, centres + halves, scores[classes, anchors], np.array([classes, anchors], "f4")]
+    ).T
 
 
 def _suppresses(first: np.ndarray, second: np.ndarray, selection: Selection) -> np.ndarray:
@@ -81,8 +83,8 @@ def _suppresses(first: np.ndarray, second: np.ndarray, selection: Selection) -> 
     return too_close if selection.agnostic else too_close & (a[5] == b[5])
 
 
-def suppress(predictions: np.ndarray, selection: Selection) -> np.ndarray:
-    """The kept rows of x1, y1, x2, y2, score, class, from one image's float32 (4 + classes, anchors)."""
+def survivors(predictions: np.ndarray, selection: Selection) -> np.ndarray:
+    """The kept rows of x1, y1, x2, y2, score, class, anchor, from one image's float32 (4 + classes, anchors)."""
     candidates = _candidates(predictions, selection)
     kept = candidates[:0]
     for start in range(0, len(candidates), _TILE):
@@ -98,3 +100,8 @@ def suppress(predictions: np.ndarray, selection: Selection) -> np.ndarray:
         if len(kept) >= selection.max_det:
             break
     return kept[: selection.max_det]
+
+
+def suppress(predictions: np.ndarray, selection: Selection) -> np.ndarray:
+    """Those rows without their anchors."""
+    return survivors(predictions, selection)[:, :6]

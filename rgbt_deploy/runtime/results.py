@@ -1,11 +1,14 @@
 """What `infer` returns."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
+from rgbt_deploy.frames.draw import draw_boxes
 from rgbt_deploy.frames.geometry import Placement
+
+Result = TypeVar("Result", bound="Detections")
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,12 +23,14 @@ class Detections:
     _canvas_boxes: np.ndarray = field(repr=False)  # in the pixels of `placement.camera`
 
     @classmethod
-    def from_rows(cls, rows: np.ndarray, placement: Placement, class_names: tuple[str, ...]) -> "Detections":
-        """From rows of x1, y1, x2, y2, score, class, which are copied."""
+    def from_rows(
+        cls: type[Result], rows: np.ndarray, placement: Placement, names: tuple[str, ...], *more: Any
+    ) -> Result:
+        """From rows of x1, y1, x2, y2, score, class, which are copied. `more` are a subclass's fields."""
         found, class_ids = rows[:, :4].copy(), rows[:, 5].astype(np.int64)
         # With no visible frame and no rig, the thermal frame's pixels are the only ones there are.
         boxes = placement.convert(found, placement.camera, "rgb") if placement.rgb_size else found
-        return cls(boxes, rows[:, 4].copy(), class_ids, [class_names[i] for i in class_ids.tolist()], placement, found)
+        return cls(boxes, rows[:, 4].copy(), class_ids, [names[i] for i in class_ids.tolist()], placement, found, *more)
 
     @property
     def ir_boxes(self) -> np.ndarray:
@@ -35,11 +40,35 @@ class Detections:
     def __len__(self) -> int:
         return len(self.scores)
 
-    def to_list(self) -> list[dict[str, Any]]:
-        """Plain values, ready for JSON."""
-        return [
-            {"box": [round(value, 3) for value in box], "score": round(score, 5), "class_id": class_id, "label": label}
-            for box, score, class_id, label in zip(
-                self.boxes.tolist(), self.scores.tolist(), self.class_ids.tolist(), self.labels
-            )
-        ]
+    def to_list(self, ir: bool = False) -> list[dict[str, Any]]:
+        """Plain values, ready for JSON. With `ir`, each place is also given in the thermal frame's pixels."""
+        columns = {
+            "box": self.boxes.astype(float).round(3).tolist(),
+            "score": self.scores.astype(float).round(5).tolist(),
+            "class_id": self.class_ids.tolist(),
+            "label": self.labels,
+            **self._shapes(self._visible),
+        }
+        if ir:
+            columns["ir_box"] = self.ir_boxes.astype(float).round(3).tolist()
+            columns |= {f"ir_{name}": values for name, values in self._shapes("ir").items()}
+        return [dict(zip(columns, values)) for values in zip(*columns.values())]
+
+    def draw(self, picture: np.ndarray, ir: bool = False) -> np.ndarray:
+        """A B, G, R copy of the 8-bit visible frame, or with `ir` of the thermal one, with the objects on it."""
+        captions = [f"{label} {score:.2f}" for label, score in zip(self.labels, self.scores)]
+        canvas = draw_boxes(picture, self.ir_boxes if ir else self.boxes, self.class_ids, captions)
+        self._draw_shapes(canvas, "ir" if ir else self._visible)
+        return canvas
+
+    @property
+    def _visible(self) -> str:
+        """The camera whose pixels `boxes` is in."""
+        return "rgb" if self.placement.rgb_size else self.placement.camera
+
+    def _shapes(self, camera: str) -> dict[str, list[Any]]:
+        """What another task adds to each object's plain values."""
+        return {}
+
+    def _draw_shapes(self, canvas: np.ndarray, camera: str) -> None:
+        """What another task adds to the picture."""

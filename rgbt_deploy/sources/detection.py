@@ -41,10 +41,7 @@ class StreamResult:
 
     def to_dict(self) -> dict[str, Any]:
         """Plain values, ready for JSON."""
-        pair, detections = self.pair, self.found.to_list()
-        if self.found.placement.ir_size:
-            for detection, box in zip(detections, self.found.ir_boxes.tolist()):
-                detection["ir_box"] = [round(value, 3) for value in box]
+        pair = self.pair
         return {
             "version": RESULT_VERSION,
             "index": self.index,
@@ -53,22 +50,22 @@ class StreamResult:
                 name: round(value, 6) for name, value in (("time", pair.time), ("skew", pair.skew)) if value is not None
             },
             "states": dict(pair.states),
-            "detections": detections,
+            "detections": self.found.to_list(ir=bool(self.found.placement.ir_size)),
         }
 
     def picture(self) -> np.ndarray:
         """Both frames side by side with the boxes on them, in B, G, R. A sensor that is down is black."""
         found, panels = self.found, []
-        captions = [f"{label} {score:.2f}" for label, score in zip(found.labels, found.scores)]
         for sensor, frame in zip(SENSORS, self.pair):
             size = getattr(found.placement, f"{sensor}_size")
             if frame is not None and sensor == "ir":
                 frame = thermal_picture(frame, 3, self.thermal)
             elif frame is None and size and self.states[sensor] != "absent":
                 frame = np.zeros(size, np.uint8)
-            if frame is not None:
-                boxes = (found.boxes if sensor == "rgb" else found.ir_boxes) if size else found.boxes[:0]
-                panels.append(draw_boxes(frame, boxes, found.class_ids, captions))
+            if frame is not None and size:
+                panels.append(found.draw(frame, ir=sensor == "ir"))
+            elif frame is not None:
+                panels.append(draw_boxes(frame, found.boxes[:0], found.class_ids, []))
         return side_by_side(panels)
 
 

@@ -4,26 +4,21 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import groupby, islice
 
-import numpy as np
 import torch
 
 from rgbt_deploy.data.samples import Sample, read_ahead
 from rgbt_deploy.evaluation.metrics import Scores, Tally
 from rgbt_deploy.nn.build import folded
 from rgbt_deploy.nn.fusion import Detector
+from rgbt_deploy.runtime.backends.pytorch import host_network
 from rgbt_deploy.runtime.host import HostPipeline
 from rgbt_deploy.runtime.nms import Selection
 
 
 def validate(model: Detector, samples: Sequence[Sample], device: torch.device, batch: int) -> Scores:
     batch = 1 if device.type == "cpu" else min(batch, 32)  # one frame stays in a CPU's cache
-    spec, network = replace(model.spec, batch=batch, dynamic_batch=True), folded(model)
-
-    def run(inputs: dict[str, np.ndarray]) -> np.ndarray:
-        with torch.inference_mode():
-            return network(**{name: torch.from_numpy(x).to(device) for name, x in inputs.items()}).cpu().numpy()
-
-    pipeline, tally = HostPipeline(spec, run), Tally(spec.class_names)
+    spec = replace(model.spec, batch=batch, dynamic_batch=True)
+    pipeline, tally = HostPipeline(spec, host_network(folded(model), device)), Tally(spec.class_names)
     selection = Selection(conf=0.001, multi_label=True)
     loaded = read_ahead(lambda sample: (sample, sample.pair(spec)), samples)
     for _, alike in groupby(loaded, lambda item: item[1].placement.size):

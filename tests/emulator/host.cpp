@@ -83,6 +83,7 @@ extern "C" Launch* bind_kernel(const char* kernel, void** values) {
     if (name == "thermal_bounds") return bound(thermal_bounds, values, true);
     if (name == "preprocess") return bound(preprocess, values, false);
     if (name == "select_candidates") return bound(select_candidates, values, false);
+    if (name == "copy_extras") return bound(copy_extras, values, false);
     return name == "nms" ? bound(nms, values, true) : nullptr;
 }
 

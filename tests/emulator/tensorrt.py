@@ -77,8 +77,9 @@ def fake_tensorrt(version, emulator):
 
         def run():
             types = {port.name: "float16" if "16" in port.type else "float32" for port in session.get_inputs()}
-            (output,) = session.run(None, {name: tensor(name, shapes[name], types[name]) for name in types})
-            tensor("predictions", output.shape, "float32")[:] = output
+            outputs = session.run(None, {name: tensor(name, shapes[name], types[name]) for name in types})
+            for port, output in zip(session.get_outputs(), outputs):
+                tensor(port.name, output.shape, "float32")[:] = output
 
         return limited(
             "IExecutionContext",

@@ -44,7 +44,7 @@ def load(request: Request) -> Loaded:
     has_cuda = _CUDA in ort.get_available_providers()
     if request.device == "cpu" or (request.device == "auto" and not has_cuda):
         session, metadata = _session(ort, data, request, ("CPUExecutionProvider", {}))
-        pipeline = HostPipeline(metadata.spec, lambda inputs: session.run(None, inputs)[0])
+        pipeline = HostPipeline(metadata.spec, lambda inputs: session.run(None, inputs))
         return Loaded(metadata.spec, pipeline, metadata.reference)
     if not has_cuda:
         raise _no_cuda("this build has no CUDA provider")

@@ -2,12 +2,27 @@
 
 from contextlib import nullcontext
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from rgbt_deploy.errors import BackendError, require
 from rgbt_deploy.runtime.backends import Loaded, Request
-from rgbt_deploy.runtime.host import HostPipeline
+from rgbt_deploy.runtime.host import HostNetwork, HostPipeline
+
+
+def host_network(model: Any, device: Any) -> HostNetwork:
+    """A module that is on `device`, as a function of host arrays."""
+    import torch
+
+    def network(inputs: dict[str, np.ndarray]) -> list[np.ndarray]:
+        # cuDNN would otherwise round float32 to TF32's 10 bits.
+        exact = torch.backends.cudnn.flags(enabled=True, allow_tf32=False) if "cuda" in str(device) else nullcontext()
+        with torch.inference_mode(), exact:
+            outputs = model(**{name: torch.from_numpy(batch).to(device) for name, batch in inputs.items()})
+            return [output.cpu().numpy() for output in (outputs if isinstance(outputs, tuple) else [outputs])]
+
+    return network
 
 
 def load(request: Request) -> Loaded:
@@ -25,12 +40,6 @@ def load(request: Request) -> Loaded:
     device = f"cuda:{request.ordinal}" if on_gpu else "cpu"
     model.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
-    def network(inputs: dict[str, np.ndarray]) -> np.ndarray:
-        # cuDNN would otherwise round float32 to TF32's 10 bits.
-        exact = torch.backends.cudnn.flags(enabled=True, allow_tf32=False) if on_gpu else nullcontext()
-        with torch.inference_mode(), exact:
-            return model(**{name: torch.from_numpy(batch).to(device) for name, batch in inputs.items()}).cpu().numpy()
-
     spec = model.spec
     if request.imgsz:
         spec = (
@@ -38,4 +47,4 @@ def load(request: Request) -> Loaded:
             if isinstance(request.imgsz, int)
             else replace(spec, size=request.imgsz)
         )
-    return Loaded(spec, HostPipeline(spec, network, device))
+    return Loaded(spec, HostPipeline(spec, host_network(model, device), device))

@@ -5,14 +5,13 @@ from typing import NamedTuple
 
 from rgbt_deploy.frames.geometry import Placement, uses_area
 from rgbt_deploy.frames.pair import Pair
-from rgbt_deploy.runtime.nms import MAX_DETECTIONS, Selection
+from rgbt_deploy.runtime.nms import Selection
 from rgbt_deploy.spec import MAX_CLASSES, ModelSpec
 
 HEADER = struct.Struct(f"<Q2f4i{MAX_CLASSES // 8}s")
 SOURCE = struct.Struct("<2Q3q12i2I")
 GEOMETRY = struct.Struct("<4i6f")
 ITEM_BYTES = 2 * SOURCE.size + GEOMETRY.size
-RESULT_FLOATS = 2 + 6 * MAX_DETECTIONS  # of each pair
 
 _COPY, _LINEAR, _AREA, _WARP = range(4)
 _EVERY_CLASS = b"\xff" * (MAX_CLASSES // 8)
@@ -28,12 +27,12 @@ class Pixels(NamedTuple):
     wide: bool  # 16-bit
 
 
-def header(selection: Selection, results: int) -> bytes:
+def header(selection: Selection, results: int, result_floats: int) -> bytes:
     wanted = _EVERY_CLASS
     if selection.classes is not None:
         wanted = sum(1 << index for index in set(selection.classes)).to_bytes(len(wanted), "little")
     flags = bool(selection.agnostic), bool(selection.multi_label)
-    return HEADER.pack(results, selection.conf, selection.iou, selection.max_det, *flags, RESULT_FLOATS, wanted)
+    return HEADER.pack(results, selection.conf, selection.iou, selection.max_det, *flags, result_floats, wanted)
 
 
 def needs_percentiles(pair: Pair) -> bool:

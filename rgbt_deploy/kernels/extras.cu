@@ -1,0 +1,21 @@
+// What a task other than detection needs on the host besides the boxes. The twin is HostPipeline._select.
+
+constexpr int EXTRAS_THREADS = 256;
+
+// Grid: (any, pairs). After the room for `kept_stride` rows, a pair's results get its `dense_size` floats of `dense`,
+// then for each box that nms kept the last `extra_rows` values of its column.
+extern "C" __global__ void __launch_bounds__(EXTRAS_THREADS)
+copy_extras(const Params* params, const float* predictions, int rows, int extra_rows, int anchors, const Candidate* kept,
+            int kept_stride, const float* dense, int dense_size) {
+    const size_t pair = blockIdx.y;
+    const int first = blockIdx.x * EXTRAS_THREADS + threadIdx.x, step = gridDim.x * EXTRAS_THREADS;
+    float* results = params->results + pair * params->result_stride;
+    float* out = results + 2 + 6 * kept_stride;
+    const int count = (int)results[0] * extra_rows;  // before the writes, which a read across the bus would wait for
+
+    for (int index = first; index < dense_size; index += step) out[index] = dense[pair * dense_size + index];
+    for (int index = first; index < count; index += step) {
+        const size_t row = pair * rows + rows - extra_rows + index % extra_rows;
+        out[dense_size + index] = predictions[row * anchors + kept[pair * kept_stride + index / extra_rows].anchor];
+    }
+}
