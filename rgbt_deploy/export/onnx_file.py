@@ -6,15 +6,17 @@ import warnings
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
+from onnx import helper, numpy_helper
 
 from rgbt_deploy.errors import ModelFileError, require
 from rgbt_deploy.files import PathLike, read_bytes
 from rgbt_deploy.frames.pair import network_inputs
 from rgbt_deploy.frames.probe import probe_pair
 from rgbt_deploy.runtime.metadata import ONNX_KEY, Metadata
-from rgbt_deploy.runtime.reference import Reference
+from rgbt_deploy.runtime.reference import UNORDERED, Reference
 from rgbt_deploy.spec import ModelSpec
 
 if TYPE_CHECKING:
@@ -23,6 +25,7 @@ if TYPE_CHECKING:
 OPSET = 17  # the newest that TensorRT 8.6 reads
 IR_VERSION = 8  # JetPack 6's tools refuse newer ones
 _SEED = 0
+_LARGEST_CONSTANT = 1 << 25  # elements: position codes must become constants, since float16 cannot compute them
 
 
 def _as_float16(model: "Detector") -> "Detector":
@@ -35,17 +38,33 @@ def _as_float16(model: "Detector") -> "Detector":
     return model
 
 
+def _simplified(graph: onnx.ModelProto) -> onnx.ModelProto:
+    """With all that does not depend on the input as constants."""
+    optimizer = require("onnxscript.optimizer", "Exporting a checkpoint", "train")
+    while True:
+        graph = optimizer.optimize(graph, input_size_limit=_LARGEST_CONSTANT, output_size_limit=_LARGEST_CONSTANT)
+        shapes = {tensor.name: tensor for tensor in graph.graph.initializer}
+        # The optimiser never folds these, and they are how PyTorch spells the sizes of a padding or a repeat.
+        left = [node for node in graph.graph.node if node.op_type == "ConstantOfShape" and node.input[0] in shapes]
+        for node in left:
+            filling = numpy_helper.to_array(node.attribute[0].t)[0]
+            values = np.full(numpy_helper.to_array(shapes[node.input[0]]), filling)
+            node.CopyFrom(helper.make_node("Constant", [], node.output, value=numpy_helper.from_array(values)))
+        if not left:
+            return graph
+
+
 def trace(model: "Detector", spec: ModelSpec) -> tuple[onnx.ModelProto, Metadata]:
     """A float32 graph with a free batch axis, and the model's own output to check it against."""
     import torch
 
     from rgbt_deploy.nn.build import folded
 
-    optimizer = require("onnxscript.optimizer", "Exporting a checkpoint", "train")
     model = folded(model).cpu()
     inputs = {name: torch.from_numpy(batch) for name, batch in network_inputs(spec, probe_pair(spec, _SEED)).items()}
     expected = model(**inputs)[0].numpy()
-    reference = Reference.of(expected, _SEED).with_noise(_as_float16(model)(**inputs)[0].numpy())
+    reference = Reference.of(expected, _SEED, UNORDERED if hasattr(model.head, "num_queries") else None)
+    reference = reference.with_noise(_as_float16(model)(**inputs)[0].numpy())
 
     traced, names = io.BytesIO(), [*inputs, "predictions"]
     with warnings.catch_warnings():
@@ -61,8 +80,7 @@ def trace(model: "Detector", spec: ModelSpec) -> tuple[onnx.ModelProto, Metadata
             opset_version=OPSET,
             dynamo=False,
         )
-    graph = onnx.load_from_string(traced.getvalue())
-    graph = optimizer.optimize(graph, input_size_limit=1 << 22, output_size_limit=1 << 22)
+    graph = _simplified(onnx.load_from_string(traced.getvalue()))
     graph.ir_version = IR_VERSION
     for entry in (*graph.graph.node, *graph.graph.initializer, *graph.graph.input, *graph.graph.output, graph.graph):
         entry.ClearField("metadata_props")  # an IR 10 field
@@ -80,7 +98,7 @@ def describe(graph: onnx.ModelProto, metadata: Metadata) -> None:
             axis.dim_param = "batch"
         else:
             axis.dim_value = metadata.spec.batch
-    onnx.helper.set_model_props(graph, {ONNX_KEY: metadata.for_storage().to_json()})
+    helper.set_model_props(graph, {ONNX_KEY: metadata.for_storage().to_json()})
     graph.producer_name, graph.producer_version = "rgbt-deploy", ""
 
 

@@ -8,7 +8,7 @@ from rgbt_deploy.errors import ExportError
 
 
 def network_nodes(graph: onnx.GraphProto) -> list[onnx.NodeProto]:
-    """The convolutions and all that feeds them. What is left is the decoding of boxes and scores."""
+    """The convolutions and all that feeds them. What is left decodes boxes and scores: for RT-DETR, its decoder."""
     nodes, needed = [], set[str]()
     for node in reversed(graph.node):
         if node.op_type == "Conv" or needed.intersection(node.output):
@@ -25,6 +25,9 @@ def to_float16(model: onnx.ModelProto) -> None:
     constants = {tensor.name: tensor for tensor in graph.initializer if tensor.data_type == TensorProto.FLOAT}
     copies: dict[str, TensorProto] = {}  # copies, since decoding may share a constant with the network
     for node in network:
+        for attribute in node.attribute if node.op_type == "Cast" else ():
+            if (attribute.name, attribute.i) == ("to", TensorProto.FLOAT):
+                attribute.i = TensorProto.FLOAT16
         for index, name in enumerate(node.input[:1] if node.op_type == "Resize" else node.input):
             if name in constants:
                 values = numpy_helper.to_array(constants[name])

@@ -1,12 +1,31 @@
-"""Building blocks that several families share. Each takes its input width first.
+"""Convolutional blocks that several families share. Each takes its input width first.
 
 Sizes are read with int() so that an ONNX trace holds constants and only the batch axis can vary.
 """
 
+from collections.abc import Callable, Iterable
+
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
+
+from rgbt_deploy.nn.stored import count, flag, rows, stored_as
+
+Unit = Callable[[int], nn.Module]  # makes a module that keeps the given width
 
 
+def batch_norm(width: int) -> nn.BatchNorm2d:
+    return nn.BatchNorm2d(width, eps=1e-3, momentum=0.03)
+
+
+def chained(parts: list[Tensor], units: Iterable[nn.Module]) -> list[Tensor]:
+    """The parts, then each unit's result on the part before it."""
+    for unit in units:
+        parts.append(unit(parts[-1]))
+    return parts
+
+
+@stored_as("Conv", "ConvBNLayer", width=rows("conv.weight"))
 class Conv(nn.Module):
     """Convolution, BatchNorm and SiLU."""
 
@@ -15,8 +34,8 @@ class Conv(nn.Module):
     ) -> None:
         super().__init__()
         self.conv = nn.Conv2d(width_in, width, kernel, stride, (kernel - 1) // 2, groups=groups, bias=False)
-        self.bn: nn.Module = nn.BatchNorm2d(width, eps=1e-3, momentum=0.03)
-        self.act = nn.Identity() if linear else nn.SiLU(inplace=True)
+        self.bn: nn.Module = batch_norm(width)
+        self.act: nn.Module = nn.Identity() if linear else nn.SiLU(inplace=True)
 
     def forward(self, x: Tensor) -> Tensor:
         return self.act(self.bn(self.conv(x)))
@@ -27,112 +46,127 @@ class Conv(nn.Module):
             self.conv, self.bn = nn.utils.fuse_conv_bn_eval(self.conv, self.bn), nn.Identity()
 
 
-class Bottleneck(nn.Module):
-    def __init__(self, width: int, hidden: int, residual: bool = True) -> None:
+@stored_as("RepConv", width=rows("conv1.conv.weight"))
+class RepConv(nn.Module):
+    """Two kernels side by side in training, and one for inference (RepVGG, arXiv 2101.03697)."""
+
+    def __init__(self, width_in: int, width: int, kernel: int = 3, groups: int = 1, linear: bool = False) -> None:
         super().__init__()
-        self.cv1, self.cv2 = Conv(width, hidden, 3), Conv(hidden, width, 3)
-        self.add = residual
+        self.conv1 = Conv(width_in, width, kernel, groups=groups, linear=True)
+        self.conv2: Conv | None = Conv(width_in, width, kernel // 2, groups=groups, linear=True)
+        self.act = nn.Identity() if linear else nn.SiLU(inplace=True)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.act(self.conv1(x) if self.conv2 is None else self.conv1(x) + self.conv2(x))
+
+    def fold(self) -> None:
+        if self.conv2 is not None:
+            large, small, self.conv2 = self.conv1.conv, self.conv2.conv, None
+            large.weight.data += functional.pad(small.weight, [(large.kernel_size[0] - small.kernel_size[0]) // 2] * 4)
+            large.get_parameter("bias").data += small.get_parameter("bias")
+
+
+class TwoConvs(nn.Module):
+    def __init__(self, first: nn.Module, second: nn.Module, residual: bool) -> None:
+        super().__init__()
+        self.cv1, self.cv2, self.add = first, second, residual
 
     def forward(self, x: Tensor) -> Tensor:
         y = self.cv2(self.cv1(x))
         return x + y if self.add else y
 
 
-class C3k(nn.Module):
-    """Two half-width paths, one through two Bottlenecks."""
+@stored_as("Bottleneck", width=rows("cv2.conv.weight"), residual=flag("add"))
+class Bottleneck(TwoConvs):
+    def __init__(self, width_in: int, width: int, residual: bool = True, narrow: bool = True, kernel: int = 3) -> None:
+        hidden = width // 2 if narrow else width
+        super().__init__(Conv(width_in, hidden, kernel), Conv(hidden, width, 3), residual and width_in == width)
 
-    def __init__(self, width: int, residual: bool = True) -> None:
+
+def bottlenecks(residual: bool, kernel: int = 3) -> Unit:
+    """Bottlenecks that are as wide inside as outside."""
+    return lambda width: Bottleneck(width, width, residual, narrow=False, kernel=kernel)
+
+
+class CSP(nn.Module):
+    """Two half-width paths, one through a chain of units."""
+
+    def __init__(self, width_in: int, width: int, repeats: int, unit: Unit) -> None:
         super().__init__()
         half = width // 2
-        self.cv1, self.cv2, self.cv3 = Conv(width, half), Conv(width, half), Conv(2 * half, width)
-        self.m = nn.Sequential(Bottleneck(half, half, residual), Bottleneck(half, half, residual))
+        self.cv1, self.cv2, self.cv3 = Conv(width_in, half), Conv(width_in, half), Conv(2 * half, width)
+        self.m = nn.Sequential(*(unit(half) for _ in range(repeats)))
 
     def forward(self, x: Tensor) -> Tensor:
         return self.cv3(torch.cat([self.m(self.cv1(x)), self.cv2(x)], 1))
 
 
-class C3k2(nn.Module):
+def c3k(width: int, residual: bool = True) -> CSP:
+    return CSP(width, width, 2, bottlenecks(residual))
+
+
+class Halves(nn.Module):
     """Two halves and a chain of units from the second, all concatenated."""
 
+    def __init__(self, width_in: int, width: int, hidden: int, repeats: int, unit: Unit) -> None:
+        super().__init__()
+        self.hidden = hidden
+        self.cv1, self.cv2 = Conv(width_in, 2 * hidden), Conv((2 + repeats) * hidden, width)
+        self.m = nn.ModuleList(unit(hidden) for _ in range(repeats))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.cv2(torch.cat(chained(list(self.cv1(x).split([self.hidden, self.hidden], 1)), self.m), 1))
+
+
+@stored_as(
+    "C3k2",
+    width=rows("cv2.conv.weight"),
+    repeats=count("m"),
+    deep=lambda layer: "m.0.cv3" in layer,
+    expansion=lambda layer: len(layer["cv1.conv.weight"]) / 2 / len(layer["cv2.conv.weight"]),
+    residual=lambda layer: bool(layer["m.0.m.0.add" if "m.0.cv3" in layer else "m.0.add"]),
+)
+class C3k2(Halves):
     def __init__(
         self, width_in: int, width: int, repeats: int, deep: bool, expansion: float = 0.5, residual: bool = True
     ) -> None:
-        super().__init__()
-        hidden = self.hidden = int(width * expansion)
-        self.cv1, self.cv2 = Conv(width_in, 2 * hidden), Conv((2 + repeats) * hidden, width)
-        self.m = nn.ModuleList(
-            C3k(hidden, residual) if deep else Bottleneck(hidden, hidden // 2, residual) for _ in range(repeats)
-        )
+        def unit(hidden: int) -> nn.Module:
+            return c3k(hidden, residual) if deep else Bottleneck(hidden, hidden, residual)
 
-    def forward(self, x: Tensor) -> Tensor:
-        parts = list(self.cv1(x).split([self.hidden, self.hidden], 1))
-        for unit in self.m:
-            parts.append(unit(parts[-1]))
-        return self.cv2(torch.cat(parts, 1))
+        super().__init__(width_in, width, int(width * expansion), repeats, unit)
 
 
+@stored_as("SPPF", width=rows("cv2.conv.weight"))
 class SPPF(nn.Module):
     """A map beside three chained max pools of it."""
 
-    def __init__(self, width_in: int, width: int) -> None:
+    def __init__(self, width_in: int, width: int, hidden: int | None = None) -> None:
         super().__init__()
-        self.cv1, self.cv2 = Conv(width_in, width_in // 2), Conv(width_in // 2 * 4, width)
+        hidden = hidden or width_in // 2
+        self.cv1, self.cv2 = Conv(width_in, hidden), Conv(4 * hidden, width)
         self.m = nn.MaxPool2d(5, 1, 2)
 
     def forward(self, x: Tensor) -> Tensor:
-        parts = [self.cv1(x)]
-        for _ in range(3):
-            parts.append(self.m(parts[-1]))
-        return self.cv2(torch.cat(parts, 1))
+        return self.cv2(torch.cat(chained([self.cv1(x)], [self.m] * 3), 1))
 
 
-class Attention(nn.Module):
-    """Self-attention over all positions, with a depthwise convolution of the values as the position term."""
+class Pyramid(nn.ModuleList):
+    """A map beside its max pools of 5, 9 and 13."""
 
-    def __init__(self, width: int) -> None:
-        super().__init__()
-        self.num_heads = max(width // 64, 1)
-        self.head_dim = width // self.num_heads
-        self.key_dim = self.head_dim // 2
-        self.qkv = Conv(width, width + 2 * self.key_dim * self.num_heads, linear=True)
-        self.proj = Conv(width, width, linear=True)
-        self.pe = Conv(width, width, 3, groups=width, linear=True)
+    def __init__(self) -> None:
+        super().__init__(nn.MaxPool2d(side, 1, side // 2) for side in (5, 9, 13))
 
     def forward(self, x: Tensor) -> Tensor:
-        channels, height, width = map(int, x.shape[1:])
-        sizes = [self.key_dim, self.key_dim, self.head_dim]
-        query, key, value = self.qkv(x).reshape(-1, self.num_heads, sum(sizes), height * width).split(sizes, 2)
-        # Scaled before the product, which can overflow float16 otherwise.
-        weights = ((query * self.key_dim**-0.5).transpose(2, 3) @ key).softmax(3)
-        attended = (value @ weights.transpose(2, 3)).reshape(-1, channels, height, width)
-        return self.proj(attended + self.pe(value.reshape(-1, channels, height, width)))
+        return torch.cat([x, *(pool(x) for pool in self)], 1)
 
 
-class PSABlock(nn.Module):
-    def __init__(self, width: int) -> None:
-        super().__init__()
-        self.attn = Attention(width)
-        self.ffn = nn.Sequential(Conv(width, 2 * width), Conv(2 * width, width, linear=True))
-
-    def forward(self, x: Tensor) -> Tensor:
-        x = x + self.attn(x)
-        return x + self.ffn(x)
+@stored_as("MaxPool2d")
+class Pool(nn.MaxPool2d):
+    def __init__(self, _width: int, stride: int = 2) -> None:
+        super().__init__(2, stride)
 
 
-class C2PSA(nn.Module):
-    """Attention on half of the channels."""
-
-    def __init__(self, width: int, repeats: int) -> None:
-        super().__init__()
-        hidden = self.hidden = width // 2
-        self.cv1, self.cv2 = Conv(width, 2 * hidden), Conv(2 * hidden, width)
-        self.m = nn.Sequential(*(PSABlock(hidden) for _ in range(repeats)))
-
-    def forward(self, x: Tensor) -> Tensor:
-        kept, attended = self.cv1(x).split([self.hidden, self.hidden], 1)
-        return self.cv2(torch.cat([kept, self.m(attended)], 1))
-
-
+@stored_as("ZeroConv2d", width=rows("weight"))
 class ZeroConv(nn.Conv2d):
     """A plain 3x3 convolution that starts at zero, so that a new branch at first changes nothing."""
 
@@ -142,6 +176,7 @@ class ZeroConv(nn.Conv2d):
             nn.init.zeros_(parameter)
 
 
+@stored_as("ADD", gain=lambda layer: float(layer["a"]))
 class Add(nn.Module):
     def __init__(self, *_widths: int, gain: float = 0.5) -> None:
         super().__init__()

@@ -2,15 +2,24 @@
 
 import copy
 from collections.abc import Sequence
+from typing import Any
 
 import torch
+from torch import nn
 
 from rgbt_deploy.errors import InputError
-from rgbt_deploy.nn.config import ModelConfig
+from rgbt_deploy.nn.config import ModelConfig, network_name
 from rgbt_deploy.nn.families import FAMILIES
 from rgbt_deploy.nn.fusion import FUSIONS, Detector
+from rgbt_deploy.nn.heads import Detect
+from rgbt_deploy.nn.joins import JOINS
+from rgbt_deploy.nn.stored import STORED
 from rgbt_deploy.nn.wiring import layers_of, materialise
 from rgbt_deploy.spec import MAX_CLASSES, ModelSpec, Port
+
+MAX_WIDTH = 8192
+MAX_REPEATS = 64
+MAX_PARAMETERS = 600_000_000  # above any network that has a name
 
 
 def build_model(
@@ -20,8 +29,15 @@ def build_model(
     *,
     class_names: Sequence[str] | None = None,
     main: str = "ir",
+    join: str = "concat",
+    pgi: bool = False,
 ) -> Detector:
-    """A network with fresh weights, named like "yolo11n-mid-p3". `main` is MCF's frozen branch: "ir" or "rgb"."""
+    """A network with fresh weights, named like "yolo11n-mid-p3". See docs/models.md.
+
+    main: MCF's frozen branch, "ir" or "rgb".
+    join: of mid fusion's streams: "concat", "add", "nin", "ctf", "tfb" or "cft".
+    pgi: for mid and mid-p3, an auxiliary backbone and head that only training runs.
+    """
     if num_classes is None:
         num_classes = len(class_names) if class_names is not None else 80
     if not (isinstance(num_classes, int) and 1 <= num_classes <= MAX_CLASSES):
@@ -32,15 +48,15 @@ def build_model(
         raise InputError(f"ir_channels is {ir_channels!r}. Pass 1, or 3 for a false-colour thermal camera.")
     if main not in ("ir", "rgb"):
         raise InputError(f"main is {main!r}. Pass 'ir' or 'rgb'.")
-    return build(ModelConfig(*parse_name(name), num_classes, ir_channels, main), class_names)
+    return build(ModelConfig(*parse_name(name), num_classes, ir_channels, main, join=join, pgi=pgi), class_names)
 
 
 def parse_name(name: str) -> tuple[str, str, str]:
     """The family, scale and fusion mode."""
-    bases = {family + scale: (family, scale) for family, kind in FAMILIES.items() for scale in kind.scales}
+    bases = {network_name(family, scale): (family, scale) for family, kind in FAMILIES.items() for scale in kind.scales}
     for base, (family, scale) in bases.items():
         for fusion in FUSIONS:
-            if str(name).lower() == f"{base}-{fusion}":
+            if str(name).lower() in (f"{base}-{fusion}", f"{family}{scale}-{fusion}"):
                 return family, scale, fusion
     raise InputError(
         f"There is no model named {name!r}. Write <network>-<fusion>, like yolo11n-mid-p3. "
@@ -48,31 +64,79 @@ def parse_name(name: str) -> tuple[str, str, str]:
     )
 
 
+def conflict(config: ModelConfig) -> str | None:
+    """Why the join or PGI does not suit the network, if so."""
+    if not (isinstance(config.join, str) and config.join in JOINS):
+        return f"join is {config.join!r}. Choose from: {', '.join(JOINS)}."
+    if config.join != "concat" and config.fusion != "mid":
+        return f"join is {config.join!r}, but only mid fusion has a choice of join, not {config.name}. Leave it out."
+    if not isinstance(config.pgi, bool):
+        return f"pgi is {config.pgi!r}. Pass True or False."
+    if config.pgi and config.fusion not in ("mid", "mid-p3"):
+        return f"PGI is for mid and mid-p3 fusion, not {config.name}. Leave out pgi."
+    if config.pgi and ((family := FAMILIES[config.family](config.scale)).head(1).block, len(family.strides)) != (
+        Detect,
+        3,
+    ):
+        return f"PGI needs the plain head with three levels, which {config.name} lacks. Leave out pgi."
+    return None
+
+
 def sketch(config: ModelConfig) -> Detector:
     """The network's wiring, with no weights yet."""
-    model = FUSIONS[config.fusion](FAMILIES[config.family](config.scale), config)
-    layers = layers_of(model)
+    if message := conflict(config):
+        raise InputError(message)
+    model = FUSIONS[config.fusion](FAMILIES[config.family](config.scale, config.fusion), config)
+    layers = layers_of(model) if config.layers else {}
     for name, options in config.layers.items():
+        for option, value in options.items():
+            limit = MAX_REPEATS if option == "repeats" else MAX_WIDTH
+            if option not in STORED[layers[name].block].options or not abs(value) <= limit:
+                raise InputError(f"Layer {name} has {option}={value!r:.40}: an unknown option, or past {limit}.")
         layers[name].options.update(options)
     return model
 
 
+def _limit_size(model: Detector) -> None:
+    """Make a sketch count each layer's weights before it allocates them, since a file chose their sizes."""
+    total = 0
+
+    def count(layer: Any, inputs: tuple[torch.Tensor, ...]) -> None:
+        nonlocal total
+        with torch.device("meta"):
+            total += sum(parameter.numel() for parameter in layer.make(inputs).parameters())
+        if total > MAX_PARAMETERS:
+            raise InputError(f"The layers' options ask for over {MAX_PARAMETERS:,} parameters.")
+
+    for layer in layers_of(model).values():
+        layer.register_forward_pre_hook(count)
+
+
 def build(config: ModelConfig, class_names: Sequence[str] | None = None) -> Detector:
-    model = sketch(config)
+    if not (1 <= config.num_classes <= MAX_CLASSES and config.ir_channels in (1, 3)):
+        raise InputError(f"A model has 1 to {MAX_CLASSES} classes and 1 or 3 thermal channels.")
+    model, family = sketch(config), FAMILIES[config.family]
+    if config.layers:
+        _limit_size(model)
     materialise(model, {name: torch.zeros(1, channels, 32, 32) for name, channels in config.inputs.items()})
+    for module in list(model.modules()) if family.activation is not nn.SiLU else ():
+        if isinstance(getattr(module, "act", None), nn.SiLU):
+            module.act = family.activation(inplace=True)
     model.spec = ModelSpec(
         model=config.name,
         class_names=tuple(map(str, class_names or range(config.num_classes))),
         inputs=tuple(Port(name, channels) for name, channels in config.inputs.items()),
         outputs=(Port("predictions", 4 + config.num_classes),),
+        postprocess=model.head.postprocess,
+        resize=family.resize,
     )
     return model.train()
 
 
 def folded(model: Detector) -> Detector:
-    """A float32 copy for inference, with BatchNorm folded into the convolutions."""
-    model = copy.deepcopy(model).float().eval()
-    for module in list(model.modules()):
+    """A float32 copy for inference: BatchNorm and parallel kernels folded in, and no branch that only trains."""
+    model = copy.deepcopy(model).float().eval().requires_grad_(False)
+    for module in reversed(list(model.modules())):  # parts before the whole
         if callable(fold := getattr(module, "fold", None)):
             fold()
     return model.requires_grad_(False)

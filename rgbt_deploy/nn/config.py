@@ -4,6 +4,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 
+def network_name(family: str, scale: str) -> str:
+    """Like yolo11n, yolov7-tiny or rtdetr-r50."""
+    return f"{family}-{scale}" if scale and family[-1].isalpha() else family + scale
+
+
 @dataclass(frozen=True)
 class ModelConfig:
     family: str
@@ -14,10 +19,12 @@ class ModelConfig:
     main: str = "ir"  # MCF's frozen branch
     # Options, by layer name, in which an imported network departs from its family's.
     layers: dict[str, dict[str, Any]] = field(default_factory=dict)
+    join: str = "concat"  # of mid fusion's streams
+    pgi: bool = False  # whether training has an auxiliary backbone and head
 
     @property
     def name(self) -> str:
-        return f"{self.family}{self.scale}-{self.fusion}"
+        return f"{network_name(self.family, self.scale)}-{self.fusion}"
 
     @property
     def inputs(self) -> dict[str, int]:

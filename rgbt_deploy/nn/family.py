@@ -6,24 +6,31 @@ from typing import ClassVar, NamedTuple
 
 from torch import nn
 
+from rgbt_deploy.nn.blocks import Conv
 from rgbt_deploy.nn.heads import Detect
 from rgbt_deploy.nn.wiring import Layer
 
 
 class Scale(NamedTuple):
-    depth: float
-    width: float
+    depth: float = 1
+    width: float = 1
     cap: float = math.inf
 
 
 class Family(ABC):
-    """Each method returns fresh sketches (see wiring.py), since a fusion mode may want one per stream."""
+    """Each method returns fresh sketches (see wiring.py), since a fusion mode may want one per stream.
 
-    scales: ClassVar[dict[str, Scale]]
+    Scales may differ only in their layers' options, not in their wiring.
+    """
+
+    scales: ClassVar[dict[str, Scale]] = {"": Scale()}
     strides: ClassVar[tuple[int, ...]] = (8, 16, 32)  # of the head's levels; the neck reads as many last stages
+    activation: ClassVar[type[nn.Module]] = nn.SiLU  # wherever a block has SiLU
+    separable: ClassVar[bool] = False  # whether the head's class branch is depthwise
+    resize: ClassVar[str] = "antialias"
 
-    def __init__(self, scale: str) -> None:
-        self.scale = scale
+    def __init__(self, scale: str, fusion: str = "rgb") -> None:
+        self.scale, self.fusion = scale, fusion
 
     def width(self, nominal: int) -> int:
         scale = self.scales[self.scale]
@@ -32,25 +39,35 @@ class Family(ABC):
     def depth(self, nominal: int) -> int:
         return max(round(nominal * self.scales[self.scale].depth), 1) if nominal > 1 else nominal
 
+    def layer(self, block: type[nn.Module], width: int, **options: object) -> Layer:
+        """A block of a nominal width."""
+        return Layer(block, width=self.width(width), **options)
+
+    def conv(self, width: int, kernel: int = 1, stride: int = 1) -> Layer:
+        return self.layer(Conv, width, kernel=kernel, stride=stride)
+
+    def down(self, width: int) -> Layer:
+        return self.conv(width, 3, 2)
+
     @abstractmethod
     def stages(self) -> list[nn.Module]:
         """The backbone, as stages that end at strides 8, 16 and 32."""
 
-    @abstractmethod
     def context(self) -> nn.Module:
         """What follows the last stage, such as pooling and attention."""
+        return nn.Identity()
 
     @abstractmethod
     def top_down(self) -> nn.Module:
         """Takes the tapped maps, finest first, and returns a list of maps."""
 
-    @abstractmethod
-    def bottom_up(self) -> nn.Module:
+    def bottom_up(self) -> nn.Module | None:
         """Takes the top-down maps and returns the head's inputs."""
+        return None
 
     def reduce(self) -> nn.Module:
         """What follows mid-P3's concatenation."""
         return nn.Identity()
 
     def head(self, classes: int, streams: int = 1) -> Layer:
-        return Layer(Detect, classes=classes, strides=self.strides * streams)
+        return Layer(Detect, classes=classes, strides=self.strides * streams, separable=self.separable)

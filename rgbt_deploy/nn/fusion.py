@@ -12,6 +12,8 @@ from torch import Tensor, nn
 from rgbt_deploy.nn.blocks import Add, ZeroConv
 from rgbt_deploy.nn.config import ModelConfig
 from rgbt_deploy.nn.family import Family
+from rgbt_deploy.nn.joins import JOINS, Exchange
+from rgbt_deploy.nn.pgi import PGI, PGIDetect
 from rgbt_deploy.nn.wiring import Layer, concat, from_batch, to_batch
 from rgbt_deploy.spec import ModelSpec
 
@@ -20,10 +22,6 @@ Maps = list[Tensor]
 
 def _run(stages: Iterable[nn.Module], x: Tensor) -> Maps:
     return [x := stage(x) for stage in stages]
-
-
-def _join(visible: Maps, thermal: Maps) -> Maps:
-    return [concat(*pair) for pair in zip(visible, thermal)]
 
 
 class Trunk(nn.Module):
@@ -40,12 +38,17 @@ class Trunk(nn.Module):
         self.bottom_up = family.bottom_up() if "bottom_up" in parts else None
 
     def forward(self, *given: Tensor) -> Maps:
-        maps = list(given)
+        return self.neck(self.backbone(list(given)))
+
+    def backbone(self, maps: Maps) -> Maps:
         if self.stages is not None:
             continued = "0" not in self.stages
             maps = [*(maps if continued else []), *_run(self.stages.values(), maps[-1])][-self.levels :]
         if self.context is not None:
             maps[-1] = self.context(maps[-1])
+        return maps
+
+    def neck(self, maps: Maps) -> Maps:
         for part in (self.top_down, self.bottom_up):
             if part is not None:
                 maps = part(*maps)
@@ -65,6 +68,18 @@ class Detector(nn.Module):
         super().__init__()
         self.config = config
         self.head: Any = family.head(config.num_classes, streams)
+        self.pgi: PGI | None = None
+
+    def add_pgi(self, family: Family, pieces: Sequence[int]) -> None:
+        if self.config.pgi:
+            self.pgi, self.head = PGI(family, pieces), Layer(PGIDetect, **self.head.options)
+
+    def auxiliary(self, rgb: Tensor, ir: Tensor, sources: Maps) -> Maps:
+        """The head's further inputs in training."""
+        return self.pgi(concat(rgb, ir), sources) if self.pgi is not None and self.training else []
+
+    def fold(self) -> None:
+        self.pgi = None
 
     def features(self, rgb: Tensor, ir: Tensor) -> Maps:
         raise NotImplementedError
@@ -87,16 +102,31 @@ class OneStream(Detector):
 
 
 class TwoStreams(Detector):
-    """mid, mid-to-late and late: a stream per sensor up to some part, concatenated at every level, then one."""
+    """mid, mid-to-late and late: a stream per sensor up to some part, joined at every level, then one."""
 
     def __init__(self, family: Family, config: ModelConfig) -> None:
         super().__init__(family, config)
         separate = {"mid": 1, "mid-to-late": 3, "late": 4}[config.fusion]
         self.rgb, self.ir = Trunk(family, PARTS[:separate]), Trunk(family, PARTS[:separate])
+        self.exchanges = nn.ModuleList(Exchange() for _ in range(3) if config.join == "cft")
+        self.joins = nn.ModuleList(JOINS[config.join](stride) for stride in family.strides)
         self.trunk = Trunk(family, PARTS[separate:])
+        self.add_pgi(family, (1, 2, 3) * 2)
+
+    def streams(self, rgb: Tensor, ir: Tensor) -> tuple[Maps, Maps]:
+        if not self.exchanges:
+            return self.rgb(rgb), self.ir(ir)
+        assert self.rgb.stages is not None and self.ir.stages is not None
+        pairs = [(rgb, ir)]
+        for exchange, visible, thermal in zip(self.exchanges, self.rgb.stages.values(), self.ir.stages.values()):
+            pairs.append(exchange(visible(pairs[-1][0]), thermal(pairs[-1][1])))
+        tapped = pairs[-len(self.joins) :]
+        return [pair[0] for pair in tapped], [pair[1] for pair in tapped]
 
     def features(self, rgb: Tensor, ir: Tensor) -> Maps:
-        return self.trunk(*_join(self.rgb(rgb), self.ir(ir)))
+        visible, thermal = self.streams(rgb, ir)
+        joined = [join(*pair) for join, *pair in zip(self.joins, visible, thermal)]
+        return self.trunk(*joined) + self.auxiliary(rgb, ir, visible + thermal)
 
 
 class MidP3(Detector):
@@ -107,9 +137,12 @@ class MidP3(Detector):
         self.rgb, self.ir = Trunk(family, ["stages"], slice(1)), Trunk(family, ["stages"], slice(1))
         self.reduce = family.reduce()
         self.trunk = Trunk(family, PARTS, slice(1, None))
+        self.add_pgi(family, (1, 1, 2, 3))
 
     def features(self, rgb: Tensor, ir: Tensor) -> Maps:
-        return self.trunk(self.reduce(*_join(self.rgb(rgb), self.ir(ir))))
+        streams = self.rgb(rgb) + self.ir(ir)
+        maps = self.trunk.backbone([self.reduce(concat(*streams))])
+        return self.trunk.neck(maps) + self.auxiliary(rgb, ir, streams + maps[1:])
 
 
 class Score(Detector):

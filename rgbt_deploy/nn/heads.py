@@ -2,11 +2,13 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
 
 from rgbt_deploy.nn.blocks import Conv
+from rgbt_deploy.nn.stored import Reader, stored_as
 
 BINS = 16  # of each box side's distance, in cells
 
@@ -29,30 +31,59 @@ def flatten_levels(maps: Sequence[Tensor]) -> Tensor:
     return torch.cat([x.reshape(-1, int(x.shape[1]), int(x.shape[2]) * int(x.shape[3])) for x in maps], 2).float()
 
 
+def run_branches(boxes: nn.ModuleList, classes: nn.ModuleList, maps: Sequence[Tensor]) -> Logits:
+    return [(box(x), cls(x)) for x, box, cls in zip(maps, boxes, classes)]
+
+
 def _separable(width_in: int, width: int) -> nn.Module:
     return nn.Sequential(Conv(width_in, width_in, 3, groups=width_in), Conv(width_in, width))
 
 
+def _plain(width_in: int, width: int) -> nn.Module:
+    return Conv(width_in, width, 3)
+
+
+HEAD_OPTIONS: dict[str, Reader] = {
+    "class_width": lambda layer: int(layer["cv3.0.2.weight"].shape[1]),
+    "separable": lambda layer: layer["cv3.0.0"].kind == "Sequential",
+}
+
+
+@stored_as("Detect", **HEAD_OPTIONS)
 class Detect(nn.Module):
     """Gives `Logits` in training mode, else (B, 4 + classes, anchors): centre x, centre y, width, height, scores."""
 
-    def __init__(self, *widths: int, classes: int, strides: Sequence[int], class_width: int | None = None) -> None:
+    postprocess = "nms"
+    stored_names: ClassVar = {"box": "cv2", "cls": "cv3", "bins": "dfl.conv.weight"}
+
+    def __init__(
+        self, *widths: int, classes: int, strides: Sequence[int], class_width: int | None = None, separable: bool = True
+    ) -> None:
         super().__init__()
-        self.strides = tuple(strides)
-        box_width = max(4 * BINS, widths[0] // 4)
-        class_width = class_width or max(widths[0], min(classes, 100))
-        self.box, self.cls = nn.ModuleList(), nn.ModuleList()
-        for width, stride in zip(widths, strides, strict=True):
-            box, cls = nn.Conv2d(box_width, 4 * BINS, 1), nn.Conv2d(class_width, classes, 1)
+        self.strides, self.classes, self.separable = tuple(strides), classes, separable
+        self.box_width = max(4 * BINS, widths[0] // 4)
+        self.class_width = class_width or max(widths[0], min(classes, 100))
+        self.box, self.cls = self.branches(widths[: len(strides)])
+        self.bins = nn.Parameter(torch.tensor(range(BINS), dtype=torch.float32), requires_grad=False)
+
+    def branches(self, widths: Sequence[int]) -> tuple[nn.ModuleList, nn.ModuleList]:
+        """For each level, a box branch and a class branch."""
+        boxes, classes, step = nn.ModuleList(), nn.ModuleList(), _separable if self.separable else _plain
+        for width, stride in zip(widths, self.strides, strict=True):
+            box, cls = nn.Conv2d(self.box_width, 4 * BINS, 1), nn.Conv2d(self.class_width, self.classes, 1)
             assert box.bias is not None and cls.bias is not None
             nn.init.ones_(box.bias)
-            nn.init.constant_(cls.bias, math.log(5 / classes / (640 / stride) ** 2))  # five objects in a 640 px frame
-            self.box.append(nn.Sequential(Conv(width, box_width, 3), Conv(box_width, box_width, 3), box))
-            self.cls.append(nn.Sequential(_separable(width, class_width), _separable(class_width, class_width), cls))
-        self.bins = nn.Parameter(torch.arange(BINS, dtype=torch.float32), requires_grad=False)
+            nn.init.constant_(cls.bias, math.log(5 / self.classes / (640 / stride) ** 2))  # five objects in 640 px
+            boxes.append(nn.Sequential(_plain(width, self.box_width), _plain(self.box_width, self.box_width), box))
+            classes.append(nn.Sequential(step(width, self.class_width), step(self.class_width, self.class_width), cls))
+        return boxes, classes
 
-    def forward(self, *maps: Tensor) -> Tensor | Logits:
-        logits = [(box(x), cls(x)) for x, box, cls in zip(maps, self.box, self.cls)]
+    def class_layers(self) -> list[nn.Module]:
+        """The layers that have a row for each class."""
+        return [branch.get_submodule("2") for branch in self.cls]
+
+    def forward(self, *maps: Tensor) -> Any:
+        logits = run_branches(self.box, self.cls, maps)
         return logits if self.training else self.decode(logits)
 
     def distances(self, box_logits: Tensor) -> Tensor:
@@ -67,3 +98,24 @@ class Detect(nn.Module):
         near, far = self.distances(flatten_levels(boxes)).split([2, 2], 1)
         cells = torch.cat([centres + (far - near) * 0.5, near + far], 1)
         return torch.cat([cells * strides, flatten_levels(classes).sigmoid()], 1)
+
+
+class TwinDetect(Detect):
+    """With a second set of branches that only training runs. It then gives the `Logits` of both."""
+
+    def __init__(self, *widths: int, **options: Any) -> None:
+        super().__init__(*widths, **options)
+        self.aux_box, self.aux_cls = self.branches(widths[-len(self.strides) :])
+
+    def class_layers(self) -> list[nn.Module]:
+        return super().class_layers() + [branch.get_submodule("2") for branch in self.aux_cls]
+
+    def fold(self) -> None:
+        self.aux_box, self.aux_cls = nn.ModuleList(), nn.ModuleList()
+
+    def forward(self, *maps: Tensor) -> Any:
+        main = super().forward(*self.main_inputs(maps))
+        return (main, run_branches(self.aux_box, self.aux_cls, maps[-len(self.strides) :])) if self.training else main
+
+    def main_inputs(self, maps: Sequence[Tensor]) -> Sequence[Tensor]:
+        return maps

@@ -35,8 +35,11 @@ class Layer(nn.Module):
         if isinstance(inputs[0], Wire):
             return Wire(self, inputs)
         if self.built is None:
-            self.built = self.block(*(x.shape[1] for x in inputs), **self.options).eval()
+            self.built = self.make(inputs).eval()
         return self.built(*inputs)
+
+    def make(self, inputs: tuple[Tensor, ...]) -> nn.Module:
+        return self.block(*(x.shape[1] for x in inputs), **self.options)
 
 
 def layers_of(sketch: nn.Module) -> dict[str, Layer]:

@@ -2,6 +2,9 @@
 
 Networks differ a hundredfold in how much they amplify rounding, so no fixed tolerance suits them all. A reference
 records the errors that rounding alone causes in its own model, and an export may err a few times as much.
+
+A head that keeps its best tokens gives them in an order that rounding changes, and near the cut it keeps other ones.
+Its columns are therefore paired by distance, and the few that pair worst are left out.
 """
 
 from dataclasses import dataclass, replace
@@ -14,6 +17,7 @@ _CHANCE = 4  # samples that may pass a quantile's limit by chance, which matters
 _FLOAT32_SHARE = 1 / 32  # of float16's noise: float32 has 13 more bits, but its sums run in any order
 _FLOORS = {"boxes": 1e-3, "scores": 0.03}
 _SIGMOID_ERROR = 2e-5  # runtimes approximate its tails
+UNORDERED = {"swapped": [0.05]}  # the noise of such a head: the share of its columns that may have no partner
 
 
 def _spread(total: int, count: int) -> np.ndarray:
@@ -42,20 +46,30 @@ class Reference:
     def with_noise(self, rounded: np.ndarray) -> "Reference":
         """`rounded` is the same model's output at reduced precision. If it overflowed, no noise is allowed."""
         errors = self.errors(rounded) if np.isfinite(rounded).all() else {}
-        return replace(self, noise={name: np.quantile(values, QUANTILES).tolist() for name, values in errors.items()})
+        noise = {name: np.quantile(values, QUANTILES).tolist() for name, values in errors.items()}
+        return replace(self, noise=noise | {name: self.noise[name] for name in UNORDERED if name in self.noise})
 
     def sample(self, boxes: int, scores: int) -> "Reference":
         return replace(self, boxes=self.boxes[:boxes], scores=self.scores[:scores])
 
     def errors(self, predictions: np.ndarray) -> dict[str, np.ndarray]:
         """Of boxes, as a fraction of their size. Of scores, in logits: on a generated scene all are close to 0."""
-        boxes, scores = predictions[:4].T, predictions[4:].ravel()
-        boxes, scores = boxes[_spread(len(boxes), len(self.boxes))], scores[_spread(len(scores), len(self.scores))]
-        resolved = ~(np.abs(scores - self.scores) <= _SIGMOID_ERROR)
-        return {
-            "boxes": np.abs(boxes - self.boxes).max(1) / np.maximum(self.boxes[:, 2:].max(1), 8),
-            "scores": np.abs(_logits(scores) - _logits(self.scores)) * resolved,
+        anchors, expected = predictions.shape[1], self.scores
+        columns = _spread(anchors, len(self.boxes))
+        classes, scored = np.divmod(_spread(predictions[4:].size, len(expected)), anchors)
+        if "swapped" in self.noise:
+            columns = np.abs(self.boxes[:, :, None] - predictions[:4]).max(1).argmin(1)
+            box = np.arange(len(expected)) % anchors  # the sampled box that each sampled score belongs to
+            known = box < len(columns)
+            classes, scored, expected = classes[known], columns[box[known]], expected[known]
+        scores = predictions[4 + classes, scored]
+        errors = {
+            "boxes": np.abs(predictions[:4, columns].T - self.boxes).max(1) / np.maximum(self.boxes[:, 2:].max(1), 8),
+            "scores": np.abs(_logits(scores) - _logits(expected)) * ~(np.abs(scores - expected) <= _SIGMOID_ERROR),
         }
+        for share in self.noise.get("swapped", ()):
+            errors = {name: np.sort(each)[: len(each) - int(share * len(each))] for name, each in errors.items()}
+        return errors
 
     def mismatch(self, predictions: np.ndarray, precision: str) -> str | None:
         """How the predictions differ, if by more than rounding explains."""

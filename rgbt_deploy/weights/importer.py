@@ -5,7 +5,7 @@ each network that we can build. The match is the key map, so a file that is wire
 """
 
 import inspect
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import product
 from typing import Any
@@ -13,13 +13,16 @@ from typing import Any
 import torch
 
 from rgbt_deploy.frames.geometry import round_up
-from rgbt_deploy.nn.build import build, sketch
+from rgbt_deploy.nn.build import build, conflict, sketch
 from rgbt_deploy.nn.config import ModelConfig
 from rgbt_deploy.nn.families import FAMILIES
 from rgbt_deploy.nn.fusion import FUSIONS, Detector
+from rgbt_deploy.nn.joins import JOINS
+from rgbt_deploy.nn.pgi import PGIDetect
+from rgbt_deploy.nn.stored import STORED
 from rgbt_deploy.nn.wiring import Layer, Wire, layers_of
-from rgbt_deploy.spec import Origin
-from rgbt_deploy.weights.layers import BLOCKS, Unsupported, tensors
+from rgbt_deploy.spec import MAX_CLASSES, Origin
+from rgbt_deploy.weights.layers import Unsupported, tensors
 from rgbt_deploy.weights.unpickle import Stub
 
 MAX_LAYERS = 400
@@ -34,7 +37,7 @@ def _their_wiring(layers: list[Stub], channels: int, single: str) -> Wire:
     for index, layer in enumerate(layers):
         sources = layer["f"] if isinstance(layer["f"], list | tuple) else [layer["f"]]
         inputs = tuple(wires[source] for source in sources) if wires else (stacked,)
-        if layer.kind in BLOCKS:
+        if any(layer.kind in stored.kinds for stored in STORED.values()):
             wire = Wire(layer, inputs)
         elif layer.kind in ("Identity", "Silence"):
             wire = inputs[0]
@@ -64,7 +67,7 @@ def _match(ours: Wire, theirs: Wire) -> dict[Layer, Stub] | None:
         seen.add(pair)
         mine, other = pair[0].step, pair[1].step
         if isinstance(mine, Layer) and isinstance(other, Stub):
-            same = BLOCKS[other.kind][0] is mine.block and pairs.setdefault(mine, other) is other
+            same = other.kind in STORED[mine.block].kinds and pairs.setdefault(mine, other) is other
         else:
             same = mine == other
         if not same or len(pair[0].inputs) != len(pair[1].inputs):
@@ -76,15 +79,30 @@ def _match(ours: Wire, theirs: Wire) -> dict[Layer, Stub] | None:
 def _departures(layer: Layer, stored: Stub) -> dict[str, Any]:
     defaults = {name: parameter.default for name, parameter in inspect.signature(layer.block).parameters.items()}
     expected = defaults | layer.options
-    return {name: value for name, value in BLOCKS[stored.kind][1](stored).items() if value != expected[name]}
+    found = {name: read(stored) for name, read in STORED[layer.block].options.items()}
+    return {name: value for name, value in found.items() if value != expected.get(name)}
 
 
-def _candidates(wiring: Wire, classes: int, ir_channels: int) -> Iterator[tuple[ModelConfig, dict[str, Stub]]]:
+def _variants(family: str, kinds: set[str], classes: int, ir_channels: int) -> Iterator[ModelConfig]:
+    """A family's wirings at its first scale, unless the file lacks a kind of layer that they all have."""
+    plain = ModelConfig(family, next(iter(FAMILIES[family].scales)), "rgb", classes, ir_channels)
+    if any(
+        kinds.isdisjoint(STORED[layer.block].kinds)
+        for layer in layers_of(sketch(plain).get_submodule("trunk")).values()
+    ):
+        return
+    pgi = not kinds.isdisjoint(STORED[PGIDetect].kinds)
+    for fusion, join, main in product(FUSIONS, JOINS, ("ir", "rgb")):
+        config = replace(plain, fusion=fusion, main=main, join=join, pgi=pgi)
+        if (fusion == "mcf" or main == "ir") and not conflict(config):
+            yield config
+
+
+def _candidates(wiring: Wire, variants: Iterable[ModelConfig]) -> Iterator[tuple[ModelConfig, dict[str, Stub]]]:
     """Every network that is wired like the file, with the file's layers by our names."""
-    for (family, kind), fusion, main in product(FAMILIES.items(), FUSIONS, ("ir", "rgb")):
-        for scale in kind.scales if fusion == "mcf" or main == "ir" else ():
-            config = ModelConfig(family, scale, fusion, classes, ir_channels, main)
-            model = sketch(config)
+    for variant in variants:
+        for scale in FAMILIES[variant.family].scales:
+            model = sketch(config := replace(variant, scale=scale))
             if (pairs := _match(model(Wire("rgb"), Wire("ir")), wiring)) is None:
                 break  # scales differ only in their layers' options
             layers = layers_of(model)
@@ -120,23 +138,31 @@ def import_checkpoint(checkpoint: dict[str, Any], file_name: str, modality: str 
     ir_channels = channels - 3 if channels > 3 else channels if single == "ir" else 1
 
     wiring = _their_wiring(layers, channels, single)
-    classes = int(layers[-1]["nc"])
-    found = list(_candidates(wiring, classes, ir_channels))
+    classes, kinds = int(layers[-1]["nc"]), {layer.kind for layer in layers}
+    strides = tuple(layers[-1]["stride"].tolist()) if "stride" in layers[-1] else None
+    if strides == (32, 8, 16):
+        raise Unsupported("it is the paper's yolov7-mid, whose head reads each level one layer too early")
+    if classes > MAX_CLASSES:
+        raise Unsupported(f"it has {classes} classes, past the limit of {MAX_CLASSES}")
+    variants = (config for family in FAMILIES for config in _variants(family, kinds, classes, ir_channels))
+    found = list(_candidates(wiring, variants))
     if not found:
         raise Unsupported(f"its layers are not wired like any fusion mode of {', '.join(FAMILIES)}")
     config, stored = min(found, key=lambda candidate: sum(map(len, candidate[0].layers.values())))
 
     names = root.state.get("names") or {}
     names = names if isinstance(names, dict) else dict(enumerate(names))
-    model = build(config, [names.get(index, names.get(str(index), index)) for index in range(classes)])
-    if tuple(layers[-1]["stride"].tolist()) != model.head.strides:
-        raise Unsupported(f"its head has the strides {layers[-1]['stride'].tolist()}")
-    state = dict(item for name, layer in stored.items() for item in tensors(model.get_submodule(name), layer, name))
+    model = build(config, [str(names.get(index, names.get(str(index), index))) for index in range(classes)])
+    if strides not in (None, model.head.strides):
+        raise Unsupported(f"its head has the strides {strides}")
+    state: dict[str, torch.Tensor] = {}
+    for name, layer in stored.items():
+        state |= tensors(model.get_submodule(name), layer, name)
     model.load_state_dict(state)
     model.spec = replace(
         model.spec,
         train_size=round_up(int(torch.as_tensor(settings.get("imgsz") or 640).max())),
-        resize="linear",
+        resize="stretch" if model.spec.resize == "stretch" else "linear",
         origin=Origin(f"imported from {file_name}", str(checkpoint.get("license") or "AGPL-3.0")),
     )
     return model

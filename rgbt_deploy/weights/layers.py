@@ -1,94 +1,91 @@
-"""One layer of a foreign checkpoint: which of our blocks it is, with which options, and its tensors."""
+"""The tensors of one layer of a foreign checkpoint, which must compute what our block does."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from rgbt_deploy.nn import blocks
-from rgbt_deploy.nn.heads import Detect
+from rgbt_deploy.nn.blocks import Conv
 from rgbt_deploy.weights.unpickle import Stub
+
+_SAME_AS = {"Swish": "SiLU", "NonDynamicallyQuantizableLinear": "Linear"}
+_PLAIN = bool | int | float | str | tuple | list
+_NO_EFFECT = {"training", "inplace", "momentum", "p"}  # on inference
 
 
 class Unsupported(ValueError):
     """The checkpoint is sound, but holds something that we do not build."""
 
 
-def _width(layer: Stub, conv: str) -> int:
-    return int(layer[f"{conv}.weight"].shape[0])
+def _own_tensors(layer: Stub) -> dict[str, Tensor]:
+    found = {**layer.state.get("_parameters", {}), **layer.state.get("_buffers", {})}
+    return {name: tensor for name, tensor in found.items() if tensor is not None}
 
 
-def _c3k2(layer: Stub) -> dict[str, Any]:
-    width, unit = _width(layer, "cv2.conv"), layer["m.0"]
-    deep = "cv3" in unit.children
-    return {
-        "width": width,
-        "repeats": len(layer["m"].children),
-        "deep": deep,
-        "expansion": _width(layer, "cv1.conv") / 2 / width,
-        "residual": bool(unit["m.0.add" if deep else "add"]),
-    }
+def _all_tensors(layer: Stub, path: str, seen: set[Stub]) -> Iterator[tuple[str, Tensor]]:
+    if layer not in seen:
+        seen.add(layer)
+        yield from ((f"{path}{name}", tensor) for name, tensor in _own_tensors(layer).items())
+        for name, child in layer.children.items():
+            yield from _all_tensors(child, f"{path}{name}.", seen)
 
 
-def _detect(layer: Stub) -> dict[str, Any]:
-    return {"class_width": int(layer["cv3.0.2.weight"].shape[1])}
-
-
-# The checkpoint's class name: our block, and how to read that block's options.
-BLOCKS: dict[str, tuple[type[nn.Module], Callable[[Stub], dict[str, Any]]]] = {
-    "ADD": (blocks.Add, lambda layer: {"gain": float(layer["a"])}),
-    "C2PSA": (blocks.C2PSA, lambda layer: {"repeats": len(layer["m"].children)}),
-    "C3k2": (blocks.C3k2, _c3k2),
-    "Conv": (blocks.Conv, lambda layer: {"width": _width(layer, "conv")}),
-    "Detect": (Detect, _detect),
-    "SPPF": (blocks.SPPF, lambda layer: {"width": _width(layer, "cv2.conv")}),
-    "ZeroConv2d": (blocks.ZeroConv, lambda layer: {"width": int(layer["weight"].shape[0])}),
-}
-_RENAMED = {"box": "cv2", "cls": "cv3"}
-# Settings that change a layer's result without changing the shape of any tensor.
-_SETTINGS = (
-    "stride",
-    "padding",
-    "dilation",
-    "groups",
-    "kernel_size",
-    "padding_mode",
-    "ceil_mode",
-    "eps",
-    "add",
-    "num_heads",
-)
-
-
-def _unfolded(conv: Stub, norm: nn.BatchNorm2d) -> dict[str, Tensor]:
-    """The tensors of a BatchNorm that only adds the bias of a convolution saved with its BatchNorm folded in."""
-    bias = conv["bias"].float()
-    return {**norm.state_dict(), "bias": bias, "running_var": torch.full_like(bias, 1 - norm.eps)}
-
-
-def tensors(ours: nn.Module, theirs: Stub, path: str) -> Iterator[tuple[str, Tensor]]:
-    """The state of `ours` from its counterpart, which must compute the same thing."""
-    if type(ours).__module__.startswith("torch.") and type(ours).__name__ != theirs.kind:
+def _check_settings(ours: nn.Module, theirs: Stub, names: dict[str, str], path: str) -> None:
+    """Its class, if one of PyTorch's, and each plain attribute that both have: strides, eps, heads and so on."""
+    if type(ours).__module__.startswith("torch.") and type(ours).__name__ != _SAME_AS.get(theirs.kind, theirs.kind):
         raise Unsupported(f"{path} is a {theirs.kind} where {type(ours).__name__} is expected")
-    for name in _SETTINGS:
-        if name in vars(ours) and name in theirs.state and getattr(ours, name) != theirs[name]:
-            raise Unsupported(f"{path} has {name} {theirs[name]} where {getattr(ours, name)} is expected")
-    for name, tensor in [*ours.named_parameters(recurse=False), *ours.named_buffers(recurse=False)]:
-        found = theirs["dfl.conv.weight"].flatten() if name == "bins" else theirs[name]
-        if found.shape != tensor.shape:
-            raise Unsupported(f"{path}.{name} has shape {tuple(found.shape)} where {tuple(tensor.shape)} is expected")
-        yield f"{path}.{name}", found
+    if theirs.kind in ("Sequential", "ModuleList") and len(theirs.children) != len(ours._modules):
+        raise Unsupported(f"{path} has {len(theirs.children)} parts where {len(ours._modules)} are expected")
+    for name, value in vars(ours).items():
+        stored = theirs.state.get(names.get(name, name))
+        compared = name[0] != "_" and name not in _NO_EFFECT and isinstance(value, _PLAIN)
+        if compared and isinstance(stored, _PLAIN) and stored != value:
+            raise Unsupported(f"{path} has {name} {stored} where {value} is expected")
 
-    unused = set(theirs.children) - {"dfl"}
-    for name, child in ours.named_children():
-        stored = _RENAMED.get(name, name)
-        unused.discard(stored)
-        if isinstance(ours, blocks.Conv) and isinstance(child, nn.BatchNorm2d) and stored not in theirs.children:
-            yield from ((f"{path}.{name}.{key}", value) for key, value in _unfolded(theirs["conv"], child).items())
-        elif stored in theirs.children:
-            yield from tensors(child, theirs.children[stored], f"{path}.{name}")
-        else:
+
+class _Reading:
+    def __init__(self) -> None:
+        self.state: dict[str, Tensor] = {}
+        self.used: set[int] = set()
+
+    def take(self, theirs: Stub, stored: str, path: str) -> Any:
+        if stored not in theirs:
             raise Unsupported(f"{path} ({theirs.kind}) lacks its part {stored}")
-    if unused:
-        raise Unsupported(f"{path} ({theirs.kind}) has the extra parts {', '.join(sorted(unused))}")
+        self.used.add(id(theirs[stored]))
+        return theirs[stored]
+
+    def read(self, ours: nn.Module, theirs: Stub, path: str) -> None:
+        names = getattr(ours, "stored_names", {})
+        _check_settings(ours, theirs, names, path)
+        for name, tensor in [*ours.named_parameters(recurse=False), *ours.named_buffers(recurse=False)]:
+            found = self.take(theirs, names.get(name, name), path)
+            if found.squeeze().shape != tensor.squeeze().shape:
+                raise Unsupported(f"{path}.{name} has shape {(*found.shape,)} where {(*tensor.shape,)} is expected")
+            self.state[f"{path}.{name}"] = found.reshape(tensor.shape)
+        folded = isinstance(ours, Conv) and "bn" not in theirs
+        for name, child in ours.named_children():
+            if not (folded and name == "bn"):
+                self.read(child, self.take(theirs, names.get(name, name), path), f"{path}.{name}")
+        if isinstance(ours, Conv) and (folded or "conv.bias" in theirs):
+            self.absorb_bias(ours.bn, self.take(theirs, "conv.bias", path).float(), f"{path}.bn", folded)
+        for unused in getattr(ours, "stored_unused", ()):
+            if unused in theirs:
+                self.used.update(id(tensor) for _, tensor in _all_tensors(theirs[unused], "", set()))
+
+    def absorb_bias(self, norm: Any, bias: Tensor, path: str, folded: bool) -> None:
+        """Move a convolution's bias into our BatchNorm, which does nothing else if theirs was folded in."""
+        if folded:
+            neutral = {**norm.state_dict(), "running_var": torch.full_like(bias, 1 - norm.eps)}
+            self.state |= {f"{path}.{name}": tensor for name, tensor in neutral.items()}
+        name = "bias" if folded else "running_mean"
+        self.state[f"{path}.{name}"] = bias if folded else self.state[f"{path}.{name}"].float() - bias
+
+
+def tensors(ours: nn.Module, theirs: Stub, path: str) -> dict[str, Tensor]:
+    """The state of `ours`, whose name is `path`, from its counterpart."""
+    reading = _Reading()
+    reading.read(ours, theirs, path)
+    if extra := [name for name, tensor in _all_tensors(theirs, "", set()) if id(tensor) not in reading.used]:
+        raise Unsupported(f"{path} ({theirs.kind}) has the extra tensors {', '.join(extra[:5])}")
+    return reading.state

@@ -8,7 +8,7 @@ import math
 import pickle
 import zipfile
 from collections import OrderedDict
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
@@ -69,12 +69,20 @@ class Stub:
             self.state = state
 
     def __getitem__(self, path: str) -> Any:
-        """An attribute, child, parameter or buffer by its dotted path."""
+        """An attribute, child, parameter or buffer by its dotted path. The empty path is the object itself."""
+        if not path:
+            return self
         name, _, rest = path.partition(".")
         for group in (self.state, *(self.state.get(key, {}) for key in ("_modules", "_parameters", "_buffers"))):
             if name in group:
                 return group[name][rest] if rest else group[name]
         raise KeyError(f"{self.kind}.{name}")
+
+    def __contains__(self, path: str) -> bool:
+        try:
+            return self[path] is not None
+        except (KeyError, TypeError):
+            return False
 
     @property
     def children(self) -> dict[str, "Stub"]:
@@ -91,7 +99,9 @@ class _Unpickler(pickle._Unpickler):
     """The pure-Python one: in the C one, a single damaged index allocates tens of gigabytes."""
 
     # Without the one opcode that allocates before it reads.
-    dispatch: Any = {code: load for code, load in pickle._Unpickler.dispatch.items() if code != pickle.BYTEARRAY8[0]}
+    dispatch: ClassVar = {
+        code: load for code, load in pickle._Unpickler.dispatch.items() if code != pickle.BYTEARRAY8[0]
+    }
 
     def __init__(self, archive: zipfile.ZipFile, entry: str) -> None:
         super().__init__(io.BytesIO(archive.read(entry)))

@@ -2,25 +2,95 @@ import csv
 
 import pytest
 import torch
+from torch.nn.functional import adaptive_avg_pool2d
 
 from rgbt_deploy import InputError, build_model
+from rgbt_deploy.nn.blocks import RepConv
 from rgbt_deploy.nn.build import folded
+from rgbt_deploy.nn.families import FAMILIES
 from rgbt_deploy.nn.fusion import FUSIONS
-from tests.models import lively_model
+from rgbt_deploy.nn.heads import Detect
+from rgbt_deploy.nn.joins import _averaging
+from tests.models import NETWORKS, lively_model, narrow_model
 from tests.shared import shared
 
 
-def test_parameter_counts_equal_the_papers(monkeypatch):
-    monkeypatch.setattr(torch.nn.Conv2d, "reset_parameters", lambda self: None)  # most of the time to build
-    monkeypatch.setattr(torch.nn.Conv2d, "forward", lambda self, x: x.new_zeros(1, self.out_channels, 1, 1))
+def size(module):
+    return sum(parameter.numel() for parameter in module.parameters())
+
+
+@pytest.fixture
+def hollow(monkeypatch):
+    """Convolutions that neither fill their weights nor compute, which is most of the time to build."""
+
+    def forward(self, x):
+        sides = ((side + 2 * self.padding[0] - self.kernel_size[0]) // self.stride[0] + 1 for side in x.shape[2:])
+        return x.new_zeros(len(x), self.out_channels, *sides)
+
+    monkeypatch.setattr(torch.nn.Conv2d, "reset_parameters", lambda self: None)
+    monkeypatch.setattr(torch.nn.Conv2d, "forward", forward)
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_parameter_counts_equal_the_papers(family, hollow):
     with shared("facts/model_sizes.csv").open() as table:
-        rows = [row for row in csv.DictReader(table) if row["family"] == "yolo11"]
-    assert len(rows) == 80
-    for row in rows:
+        rows = list(csv.DictReader(table))
+    assert {row["family"] for row in rows} == set(FAMILIES)
+    for row in (row for row in rows if row["family"] == family):
         fusion = {"single": "rgb", "mcf_rgb_main": "mcf"}.get(row["fusion"], row["fusion"].replace("_", "-"))
         main = "rgb" if row["fusion"] == "mcf_rgb_main" else "ir"
-        model = build_model(f"yolo11{row['scale']}-{fusion}", 3, int(row["ir_channels"]) or 1, main=main)
-        assert sum(p.numel() for p in model.parameters()) == int(row["parameters"]), row
+        model = build_model(f"{family}{row['scale']}-{fusion}", 3, int(row["ir_channels"]) or 1, main=main)
+        found = size(model)
+        if family == "ppyoloe":  # three units that never run: two 3x3 kernels, one 1x1, and three BatchNorms each
+            found += 3 * (19 * 192 * 192 + 6 * 192)
+        if (family, fusion) == ("yolov7", "mid"):  # the paper's is miswired: its head and last RepConv read other maps
+            found += size(Detect(512, 256, 512, classes=3, strides=[32, 8, 16], separable=False)) - size(model.head)
+            found += size(RepConv(1024, 1024)) - size(RepConv(512, 1024))
+        assert found == int(row["parameters"]), row
+
+
+@pytest.mark.parametrize(
+    ("fusion", "options", "stored", "never_run"),
+    [
+        ("mid", {"join": "add"}, 3_541_273, 0),
+        ("mid", {"join": "nin"}, 3_737_881, 0),
+        ("mid", {"join": "ctf"}, 5_081_625, 0),
+        ("mid", {"join": "tfb"}, 7_066_429, sum(8 * c * c + 11 * c for c in (128, 128, 256))),  # an MLP, three norms
+        ("mid", {"join": "cft"}, 13_098_265, 0),
+        ("mid", {"pgi": True}, 5_365_794, 16),  # a second copy of the bins' numbers
+        ("mid-p3", {"pgi": True}, 4_128_418, 16),
+    ],
+)
+def test_joins_and_pgi_have_the_papers_sizes(fusion, options, stored, never_run, hollow):
+    assert size(build_model(f"yolo11n-{fusion}", 3, **options)) == stored - never_run
+
+
+@pytest.mark.parametrize(
+    ("network", "options", "plain"), [("yolo11n", {"pgi": True}, "yolo11n"), ("yolov10n", {}, None)]
+)
+def test_branches_that_only_train_are_dropped_for_inference(network, options, plain):
+    model = folded(build_model(f"{network}-mid-p3", 3, **options))
+    assert not [name for name in model.state_dict() if "aux" in name or "pgi" in name]
+    assert not plain or size(model) == size(folded(build_model(f"{plain}-mid-p3", 3)))
+
+
+@pytest.mark.parametrize("network", NETWORKS[1:])
+@torch.no_grad()
+def test_every_family_runs_and_folds_in_every_fusion_mode(network):
+    inputs = {"rgb": torch.rand(2, 3, 64, 96), "ir": torch.rand(2, 1, 64, 96)}
+    for fusion in FUSIONS:
+        model = narrow_model(network, fusion)
+        output = model(**inputs)
+        anchors = sum(64 * 96 // stride**2 for stride in model.head.strides)
+        assert output.shape == (2, 7, anchors) and not torch.allclose(output[0], output[1], atol=1e-3), fusion
+        alone = folded(model)(**{name: frames[1:] for name, frames in inputs.items()})
+        # Sorted, since RT-DETR's columns swap on near-ties.
+        torch.testing.assert_close(alone[0].sort().values, output[1].sort().values, atol=0.01, rtol=1e-3)
+
+
+def test_cfts_pooling_is_adaptive_averaging():
+    x = torch.rand(1, 2, 5, 20)
+    torch.testing.assert_close(_averaging(x, 2, 8) @ x @ _averaging(x, 3, 8).T, adaptive_avg_pool2d(x, 8))
 
 
 @pytest.mark.parametrize("ir_channels", [1, 3])
@@ -58,6 +128,11 @@ def test_fresh_mcf_ignores_its_second_sensor(main):
         ({"name": "yolo11n-mid", "num_classes": 0}, "num_classes is 0"),
         ({"name": "yolo11n-mid", "num_classes": 2, "class_names": ["a"]}, "class_names has 1"),
         ({"name": "yolo11n-mcf", "main": "thermal"}, "main is 'thermal'"),
+        ({"name": "yolo11n-mid", "join": "sum"}, "join is 'sum'.*concat, add"),
+        ({"name": "yolo11n-late", "join": "add"}, "only mid fusion"),
+        ({"name": "yolo11n-early", "pgi": True}, "PGI is for mid and mid-p3"),
+        ({"name": "yolov10n-mid", "pgi": True}, "PGI needs the plain head"),
+        ({"name": "yolov3-tiny-mid", "pgi": True}, "PGI needs the plain head"),
     ],
 )
 def test_bad_arguments_are_named(arguments, message):

@@ -6,11 +6,12 @@ import numpy as np
 import pytest
 import torch
 
-from rgbt_deploy import ModelFileError, load_model, save_model
+from rgbt_deploy import ModelFileError, RGBTEngine, export, load_model, save_model
+from rgbt_deploy.nn.heads import flatten_levels
 from rgbt_deploy.weights.importer import import_checkpoint
 from rgbt_deploy.weights.layers import Unsupported
 from rgbt_deploy.weights.unpickle import read_archive
-from tests.models import lively_model
+from tests.models import FAMILY_CHECKPOINTS, lively_model
 from tests.shared import YOLO11_CHECKPOINTS, assert_parity, parity_cases, shared, unpack_checkpoint
 
 
@@ -41,6 +42,75 @@ def test_imported_models_give_the_papers_output(name, tmp_path):
     for bgr, ir, expected in parity_cases(name):
         assert_parity(run(model, bgr, ir), expected)
     assert "ultralytics" not in sys.modules
+
+
+def assert_papers_output(found, stored):
+    if "output_dense" in stored:  # YOLOv10, in corners
+        dense = stored["output_dense"]
+        expected = np.hstack([(dense[:, :2] + dense[:, 2:4]) / 2, dense[:, 2:4] - dense[:, :2], dense[:, 4:]])
+        assert_parity(found, expected)
+    elif "encoder_output" in stored:  # RT-DETR, in rows of fractions that near-ties can swap
+        rows = found[0].T / [*stored["ir"].shape[::-1] * 2, 1, 1, 1]
+        distances = np.abs(rows[:, None] - stored["output"][0]).max(2)
+        assert distances.shape == (300, 300) and max(distances.min(0).max(), distances.min(1).max()) < 1e-4
+    else:
+        assert_parity(found, stored["output"])
+
+
+@pytest.mark.parametrize("name", FAMILY_CHECKPOINTS)
+def test_every_family_and_join_gives_the_papers_output_in_pytorch_and_onnx_runtime(name, tmp_path):
+    model, stored = load_model(unpack_checkpoint(name, tmp_path)), np.load(shared(f"checkpoints/{name}.npz"))
+    extra = ["pgi"] if model.config.pgi else [] if model.config.join == "concat" else [model.config.join]
+    assert "-".join([model.spec.model, *extra]) == name
+    assert (model.spec.postprocess == "top-k") == name.startswith(("yolov10", "rtdetr"))
+    assert (model.spec.resize == "stretch") == name.startswith("rtdetr")
+    assert_papers_output(run(model, stored["bgr"], stored["ir"]), stored)
+    path = export(model, format="onnx", imgsz=stored["ir"].shape, output=tmp_path).files["onnx"]
+    with RGBTEngine(path, device="cpu") as engine:
+        assert_papers_output(engine.predictions(stored["bgr"], stored["ir"])[None], stored)
+
+
+@pytest.mark.parametrize(("name", "key"), [("yolov10n-mid", "one2many_logits"), ("yolo11n-mid-pgi", "aux_logits")])
+def test_the_branches_that_only_train_give_the_papers_logits(name, key, tmp_path):
+    model, stored = load_model(unpack_checkpoint(name, tmp_path)), np.load(shared(f"checkpoints/{name}.npz"))
+    model.training = model.head.training = True  # and BatchNorm keeps its statistics
+    rgb = torch.from_numpy(stored["bgr"][..., ::-1].transpose(2, 0, 1) / np.float32(255))
+    with torch.no_grad():
+        _, auxiliary = model(rgb[None], torch.from_numpy(stored["ir"] / np.float32(255))[None, None])
+    found = flatten_levels([torch.cat(level, 1) for level in auxiliary])
+    np.testing.assert_allclose(found, stored[key], atol=1e-3, rtol=0)
+
+
+def test_the_papers_miswired_yolov7_mid_is_refused_by_name(stored):
+    checkpoint, layers = stored("yolov7-mid-p3")
+    layers[-1].state.update(f=[39, 40, 41], stride=torch.tensor([32.0, 8, 16]))
+    with pytest.raises(Unsupported, match="yolov7-mid, whose head reads"):
+        import_checkpoint(checkpoint, "m.pt", None)
+
+
+def test_a_bias_before_batchnorm_is_kept(stored):
+    checkpoint, layers = stored("yolo11n-mid-p3")
+    layers[2]["conv"].state["_parameters"]["bias"] = bias = torch.linspace(-1, 1, 16)
+    layers[2]["bn"].state["_buffers"]["running_mean"] = layers[2]["bn.running_mean"].float() + bias
+    bgr, ir, expected = parity_cases("yolo11n-mid-p3")[0]
+    assert_parity(run(import_checkpoint(checkpoint, "m.pt", None), bgr, ir), expected)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"repeats": 10**9}, "repeats=1000000000"),
+        ({"width": 10**9}, "width=1000000000"),
+        ({"kernel": 99}, "kernel=99"),
+        ({"width": 8192, "repeats": 64}, "over 600,000,000 parameters"),
+    ],
+)
+def test_layer_options_cannot_ask_for_any_amount_of_memory(checkpoint, tmp_path, options, message):
+    saved = torch.load(checkpoint, weights_only=True)
+    saved["config"]["layers"] = {"trunk.top_down.p4": options}
+    torch.save(saved, tmp_path / "m.pt")
+    with pytest.raises(ModelFileError, match=rf"m\.pt.*{message}"):
+        load_model(tmp_path / "m.pt")
 
 
 def test_the_file_describes_itself():
@@ -95,6 +165,7 @@ def test_a_checkpoint_saved_with_batchnorm_folded(stored):
         (lambda checkpoint, layers: layers[12].state.update(f=[-1, 5]), "not wired like"),
         (lambda checkpoint, layers: layers[3]["conv"].state.update(stride=(1, 1)), r"stride \(1, 1\)"),
         (lambda checkpoint, layers: setattr(layers[0]["act"], "kind", "ReLU"), "ReLU where SiLU"),
+        (lambda checkpoint, layers: layers[1].state["_modules"].update(more=layers[0]), "extra tensors more.conv"),
         (lambda checkpoint, layers: setattr(layers[2], "kind", "Mystery"), "layer 2 is a Mystery"),
         (lambda checkpoint, layers: checkpoint["train_args"].update(use_simotm="SimOTMBBS"), "use_simotm='SimOTMBBS'"),
     ],

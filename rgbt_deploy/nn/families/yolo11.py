@@ -2,31 +2,30 @@
 
 from typing import ClassVar
 
+import torch
 from torch import Tensor, nn
 
-from rgbt_deploy.nn.blocks import C2PSA, SPPF, C3k2, Conv
+from rgbt_deploy.nn.attention import AttentionBlock
+from rgbt_deploy.nn.blocks import SPPF, C3k2, Conv
 from rgbt_deploy.nn.family import Family, Scale
-from rgbt_deploy.nn.wiring import Layer, concat, up
+from rgbt_deploy.nn.necks import BottomUp, TopDown
+from rgbt_deploy.nn.stored import count, stored_as
+from rgbt_deploy.nn.wiring import Layer
 
 
-class TopDown(nn.Module):
-    def __init__(self, p4: nn.Module, p3: nn.Module) -> None:
+@stored_as("C2PSA", repeats=count("m"))
+class C2PSA(nn.Module):
+    """Attention on half of the channels."""
+
+    def __init__(self, width: int, repeats: int) -> None:
         super().__init__()
-        self.p4, self.p3 = p4, p3
+        hidden = self.hidden = width // 2
+        self.cv1, self.cv2 = Conv(width, 2 * hidden), Conv(2 * hidden, width)
+        self.m: nn.Module = nn.Sequential(*(AttentionBlock(hidden) for _ in range(repeats)))
 
-    def forward(self, p3: Tensor, p4: Tensor, p5: Tensor) -> list[Tensor]:
-        p4 = self.p4(concat(up(p5), p4))
-        return [self.p3(concat(up(p4), p3)), p4, p5]
-
-
-class BottomUp(nn.Module):
-    def __init__(self, down3: nn.Module, p4: nn.Module, down4: nn.Module, p5: nn.Module) -> None:
-        super().__init__()
-        self.down3, self.p4, self.down4, self.p5 = down3, p4, down4, p5
-
-    def forward(self, p3: Tensor, p4: Tensor, p5: Tensor) -> list[Tensor]:
-        p4 = self.p4(concat(self.down3(p3), p4))
-        return [p3, p4, self.p5(concat(self.down4(p4), p5))]
+    def forward(self, x: Tensor) -> Tensor:
+        kept, attended = self.cv1(x).split([self.hidden, self.hidden], 1)
+        return self.cv2(torch.cat([kept, self.m(attended)], 1))
 
 
 class YOLO11(Family):
@@ -37,13 +36,10 @@ class YOLO11(Family):
         "l": Scale(1, 1, 512),
         "x": Scale(1, 1.5, 512),
     }
-
-    def down(self, width: int) -> Layer:
-        return Layer(Conv, width=self.width(width), kernel=3, stride=2)
+    separable = True
 
     def block(self, width: int, deep: bool = False, expansion: float = 0.5) -> Layer:
-        deep = deep or self.scale in "mlx"
-        return Layer(C3k2, width=self.width(width), repeats=self.depth(2), deep=deep, expansion=expansion)
+        return self.layer(C3k2, width, repeats=self.depth(2), deep=deep or self.scale in "mlx", expansion=expansion)
 
     def stages(self) -> list[nn.Module]:
         down, block = self.down, self.block
@@ -54,7 +50,7 @@ class YOLO11(Family):
         ]
 
     def context(self) -> nn.Module:
-        return nn.Sequential(Layer(SPPF, width=self.width(1024)), Layer(C2PSA, repeats=self.depth(2)))
+        return nn.Sequential(self.layer(SPPF, 1024), Layer(C2PSA, repeats=self.depth(2)))
 
     def top_down(self) -> nn.Module:
         return TopDown(self.block(512), self.block(256))
@@ -63,4 +59,4 @@ class YOLO11(Family):
         return BottomUp(self.down(256), self.block(512), self.down(512), self.block(1024, deep=True))
 
     def reduce(self) -> nn.Module:
-        return Layer(Conv, width=self.width(512))
+        return self.conv(512)
