@@ -22,9 +22,9 @@ from rgbt_deploy.runtime.cuda.nvrtc import compile_pipeline
 from rgbt_deploy.runtime.native_file import NativeFile
 from rgbt_deploy.runtime.reference import Reference
 from tests.emulator.interpret import run_program
-from tests.models import lively_model, small_model
+from tests.models import FAMILY_CHECKPOINTS, NETWORKS, lively_model, narrow_model, small_model
 from tests.scenes import frames
-from tests.shared import shared
+from tests.shared import assert_parity, shared, unpack_checkpoint
 
 triton = pytest.importorskip("triton")
 
@@ -43,6 +43,8 @@ def assert_matches_onnx_runtime(model, size, fp16=False, batch=1, **options):
     expected = onnxruntime.InferenceSession(source.graph.SerializeToString()).run(None, inputs)[0]
     for found, wanted in zip(run_program(program, spec, inputs, random.Random(0), **options), expected, strict=True):
         assert Reference.of(wanted, 0, source.metadata.reference.noise).mismatch(found, spec.dtype) is None
+        if not fp16:
+            assert_parity(found, wanted)
 
 
 def fewest_steps(variants):
@@ -58,7 +60,46 @@ def fewest_steps(variants):
     ],
 )
 def test_every_fusion_mode_matches_onnx_runtime(fusion, options):
-    assert_matches_onnx_runtime(lively_model(fusion, **options), (32, 64), fp16=True, choose=fewest_steps)
+    assert_matches_onnx_runtime(narrow_model("yolo11n", fusion, **options), (32, 64), fp16=True, choose=fewest_steps)
+
+
+CONVOLUTIONAL = [network for network in NETWORKS[1:] if "rtdetr" not in network]
+
+
+@pytest.mark.parametrize("network", [network.replace("yolo12n", "yolo12l") for network in CONVOLUTIONAL])
+def test_every_family_matches_onnx_runtime(network):
+    """In float32, where the limits are tightest. YOLO12 at l has all that it has at n, and residual gains."""
+    assert_matches_onnx_runtime(narrow_model(network, "early"), (64, 96), choose=fewest_steps)
+
+
+@pytest.mark.parametrize(("network", "fusion", "join"), [("ppyoloe-s", "share", "concat"), *(
+    ("yolov3-tiny", "mid", join) for join in ("add", "nin")
+)])  # fmt: skip
+def test_gates_and_joins_match_in_a_batch(network, fusion, join):
+    model = narrow_model(network, fusion, join=join)
+    assert_matches_onnx_runtime(model, (32, 64), fp16=True, batch=2, choose=fewest_steps)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("network", [*CONVOLUTIONAL, "yolov9m", "yolov10m"])
+def test_every_family_matches_in_float16_with_a_shared_backbone_and_in_mcf(network):
+    for fusion in ("share", "mcf"):
+        assert_matches_onnx_runtime(narrow_model(network, fusion), (32, 64), fp16=True, choose=fewest_steps)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", [name for name in FAMILY_CHECKPOINTS if not re.search("rtdetr|ctf|tfb", name)])
+def test_the_papers_checkpoints_match_in_float16(name, tmp_path):
+    assert_matches_onnx_runtime(unpack_checkpoint(name, tmp_path), (32, 64), fp16=True, choose=fewest_steps)
+
+
+@pytest.mark.parametrize(
+    ("network", "join", "operator"),
+    [("rtdetr-r50", "concat", "LayerNormalization"), ("yolov3-tiny", "tfb", "LayerNormalization")],
+)
+def test_transformers_are_refused_with_the_backend_to_use(network, join, operator, tmp_path):
+    with pytest.raises(ExportError, match=rf"no kernel for the operator {operator}.*--format engine,onnx"):
+        export(narrow_model(network, "mid", join=join), format="native", arch="sm_87", imgsz=64, output=tmp_path)
 
 
 def test_float32_matches_closely_at_a_size_that_no_tile_divides():
@@ -112,6 +153,33 @@ def test_every_kind_of_kernel_compiles_and_fits(headline, arch, tmp_path):
     disassembler = Path(triton.__file__).parent / "backends/nvidia/bin/nvdisasm"
     code = subprocess.run([disassembler, cubin], capture_output=True, text=True, check=True).stdout
     assert re.search(r"HG?MMA", code) and re.search(r"LDGSTS\S*\.128", code), "matrix units, fed 16 bytes at a time"
+
+
+@pytest.fixture(scope="module")
+def other_calls():
+    """One of each kind of call that YOLO11 does not make."""
+    kinds = {}
+    for network in ("yolo12l", "ppyoloe-s", "yolov3-tiny", "yolov6n", "yolov9t"):
+        for call in compiled(narrow_model(network, "rgb"), (256, 320), fp16=True)[2].calls:
+            c = call.constants
+            traits = {
+                call.kernel: call.kernel in ("mean", "gate"),
+                "areas": call.kernel == "attention" and c["RUN"] < c["PIXELS"],
+                f"depthwise {c.get('KERNEL')}": call.kernel == "depthwise" and c["KERNEL"] != 3,
+                "hardsigmoid": c.get("ACTIVATION") == "hardsigmoid",
+                "zero padding": c.get("ZERO_PADDED"),
+                "depth to space": c.get("PHASE_STEP"),
+            }
+            kinds |= {trait: call for trait, present in traits.items() if present}
+            assert call.kernel != "max_pool" or c["KERNEL"] <= 5, "large pools are chains of small ones"
+    assert len(kinds) == 9
+    return list(kinds.values())
+
+
+@pytest.mark.parametrize("arch", [87, 90])
+def test_the_other_families_kernels_compile_and_fit(other_calls, arch):
+    kernels = compile_variants([candidates(call, KNOWN_GPUS[arch], 1)[0] for call in other_calls], arch)
+    assert len(kernels) == 9 and all(kernel.shared <= KNOWN_GPUS[arch].shared_memory for kernel in kernels.values())
 
 
 @pytest.mark.parametrize("arch", [75, 87, 89, 90, 120])

@@ -71,11 +71,24 @@ class Conv(Op):
 @dataclass(eq=False)
 class MaxPool(Op):
     window: Window
+    zero_padded: bool = False  # whether it sees zeros beyond the map, and not nothing
 
 
 @dataclass(eq=False)
 class Repeat(Op):
+    """An input with factor x factor times the output's channels gives each repeat its own: depth to space."""
+
     factor: int
+
+
+@dataclass(eq=False)
+class Mean(Op):
+    """Each output pixel is the mean of an equal run of input pixels."""
+
+
+@dataclass(eq=False)
+class Gate(Op):
+    """Inputs: a map, and a map of one pixel to multiply it by."""
 
 
 @dataclass(eq=False)
@@ -84,6 +97,7 @@ class Attention(Op):
     key: int
     value: int
     scale: float
+    runs: int  # of consecutive pixels, each attending only to itself
 
 
 @dataclass(eq=False)

@@ -5,27 +5,25 @@ producers write straight into channel slices.
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
 
 import numpy as np
 import onnx
 from onnx import NodeProto
 
 from rgbt_deploy.export.native import ir
-from rgbt_deploy.export.native.graph import Graph, attributes, unsupported
+from rgbt_deploy.export.native.graph import attributes, unsupported
 from rgbt_deploy.export.native.head import lower_head
 from rgbt_deploy.export.native.ir import Map
+from rgbt_deploy.export.native.values import POINT, Planes, Values
 from rgbt_deploy.export.precision import network_nodes
 from rgbt_deploy.spec import ModelSpec
 
-
-class Planes(NamedTuple):
-    """Channels of the packed input, in any order. A convolution reads them all, with zero weights for the others."""
-
-    channels: tuple[int, ...]
-
-
-Value = Map | Planes
+# The nodes of nn.attention.Attention from its queries on, over all pixels and over runs of them.
+_ATTENTION = {
+    4: ("Mul", "Transpose", "MatMul", "Softmax", "Transpose", "MatMul", "Reshape"),
+    5: ("Mul", "Transpose", "MatMul", "Softmax", "MatMul", "Transpose", "Reshape"),
+}
+_SHAPE_ARITHMETIC = "Shape", "Slice"
 
 
 def _window(node: NodeProto) -> ir.Window:
@@ -37,23 +35,12 @@ def _window(node: NodeProto) -> ir.Window:
     return ir.Window(*(side.pop() for side in sides))
 
 
-class Lowering:
-    """A tensor's value is a list with one entry per image of a pair: two where both frames share a backbone."""
-
-    def __init__(self, graph: onnx.GraphProto, spec: ModelSpec) -> None:
-        assert spec.size is not None
-        self.graph = Graph(graph)
-        self.network = ir.Network(Map(*spec.size, 8 if spec.channels("ir") == 3 else 4))
-        self.values: dict[str, list[Value]] = {
-            port.name: [Planes(tuple(range(first, first + port.channels)))]
-            for port in spec.inputs
-            for first in [3 if port.name == "ir" else 0]
-        }
-        self.writer: dict[Map, ir.Op] = {}
-        self.absorbed: set[str] = set()  # the first outputs of nodes that a pattern has covered
-        self.image = 0  # which entry of each value is being lowered
-
+class Lowering(Values):
     def run(self, nodes: list[NodeProto]) -> None:
+        known = {"Constant", *_SHAPE_ARITHMETIC, *_ATTENTION[4]}
+        for node in nodes:  # first, since this says more than a pattern that breaks off does
+            if node.op_type not in known and not hasattr(self, f"on_{node.op_type}"):
+                raise unsupported(node)
         for node in nodes:
             if node.output[0] in self.absorbed or node.op_type == "Constant":
                 continue
@@ -62,41 +49,6 @@ class Lowering:
                 raise unsupported(node)
             for self.image in range(max(len(self.values.get(name, [])) for name in node.input)):
                 handler(node)
-
-    def get(self, name: str, node: NodeProto) -> Value:
-        if name not in self.values:
-            raise unsupported(node, "with a constant operand")
-        return self.values[name][self.image]
-
-    def map(self, name: str, node: NodeProto) -> Map:
-        value = self.get(name, node)
-        if isinstance(value, Map):
-            return value
-        if set(np.diff(value.channels)) - {1}:
-            raise unsupported(node, "on rearranged input channels")
-        return self.network.input.part(value.channels[0], len(value.channels))
-
-    def define(self, name: str, value: Value) -> None:
-        self.values.setdefault(name, []).append(value)
-
-    def emit(self, op: ir.Op) -> Map:
-        self.network.ops.append(op)
-        self.writer[op.outputs[0]] = op
-        return op.outputs[0]
-
-    def open_conv(self, name: str, node: NodeProto, readers: int = 1) -> ir.Conv | None:
-        """The convolution that makes a tensor, if nothing else reads the tensor so that it may still be changed."""
-        value = self.get(name, node)
-        op = self.writer.get(value) if isinstance(value, Map) else None
-        if isinstance(op, ir.Conv) and op.bare and len(self.graph.readers[name]) == readers:
-            return op
-        return None
-
-    def foldable(self, node: NodeProto, readers: int = 1) -> ir.Conv:
-        op = self.open_conv(node.input[0], node, readers)
-        if op is None or op.activation:
-            raise unsupported(node, "unless it directly follows a convolution")
-        return op
 
     def on_Conv(self, node: NodeProto) -> None:
         weights, groups = self.graph.constant(node, 1).astype(np.float32), attributes(node).get("group", 1)
@@ -112,35 +64,65 @@ class Lowering:
         op = ir.Conv([x], [window.output(x, len(weights))], window, weights, bias.astype(np.float32), groups > 1)
         self.define(node.output[0], self.emit(op))
 
+    def on_ConvTranspose(self, node: NodeProto) -> None:
+        """Where windows do not overlap, it is a 1x1 convolution for each place in the window."""
+        x, window, weights = self.map(node.input[0], node), _window(node), self.graph.constant(node, 1)
+        found, side, channels = attributes(node), window.kernel, weights.shape[1]
+        if window != (side, side, 0) or found.get("group", 1) > 1 or any(found.get("output_padding", ())):
+            raise unsupported(node, "unless its stride is its size")
+        bias = np.tile(self.graph.constant(node, 2) if len(node.input) > 2 else np.zeros(channels), side * side)
+        rows = weights.transpose(2, 3, 1, 0).reshape(-1, x.channels, 1, 1).astype(np.float32)
+        deep = self.emit(ir.Conv([x], [POINT.output(x, len(rows))], POINT, rows, bias.astype(np.float32), False))
+        self.define(
+            node.output[0], self.emit(ir.Repeat([deep], [Map(side * x.height, side * x.width, channels)], side))
+        )
+
+    def activate(self, node: NodeProto, activation: str, last: NodeProto | None = None) -> None:
+        op = self.linear(node.input[0], node, readers=2 if last else 1)
+        op.activation = activation
+        self.define((last or node).output[0], op.outputs[0])
+
     def on_Sigmoid(self, node: NodeProto) -> None:
         product = self.graph.only_reader(node.output[0], "Mul")
         if node.input[0] not in product.input:
             raise unsupported(node, "outside SiLU")
-        op = self.foldable(node, readers=2)
-        op.activation = "silu"
         self.absorbed.add(product.output[0])
-        self.define(product.output[0], op.outputs[0])
+        self.activate(node, "silu", product)
 
     def on_Relu(self, node: NodeProto) -> None:
-        op = self.foldable(node)
-        op.activation = "relu"
-        self.define(node.output[0], op.outputs[0])
+        self.activate(node, "relu")
+
+    def on_HardSigmoid(self, node: NodeProto) -> None:
+        found = attributes(node)
+        if not np.allclose([found.get("alpha", 0.2), found.get("beta", 0.5)], [1 / 6, 0.5]):
+            raise unsupported(node, "except as x / 6 + 0.5")
+        self.activate(node, "hardsigmoid")
 
     def on_Mul(self, node: NodeProto) -> None:
-        factor, op = self.graph.constant(node, 1), self.foldable(node)
-        if factor.size != 1:
-            raise unsupported(node, "by more than one number")
-        op.weights, op.bias = op.weights * factor.item(), op.bias * factor.item()
+        x = self.map(node.input[0], node)
+        if node.input[1] in self.values:
+            factors = self.map(node.input[1], node)
+            if (factors.pixels, factors.channels) != (1, x.channels):
+                raise unsupported(node, "of two whole maps")
+            self.define(node.output[0], self.emit(ir.Gate([x, factors], [POINT.output(x, x.channels)])))
+            return
+        factor = self.graph.constant(node, 1).astype(np.float32)
+        if factor.size != 1 and (factor.size, factor.shape[-3:]) != (x.channels, (x.channels, 1, 1)):
+            raise unsupported(node, "except by one number for each channel")
+        op = self.linear(node.input[0], node)
+        op.weights, op.bias = op.weights * factor.reshape(-1, 1, 1, 1), op.bias * factor.ravel()
         self.define(node.output[0], op.outputs[0])
 
     def on_Add(self, node: NodeProto) -> None:
-        for made, other in (node.input[::-1], node.input):
-            if op := self.open_conv(made, node):
-                op.inputs.append(self.map(other, node))
-                self.network.ops.remove(op)  # the residual may be computed later than the convolution was
-                self.define(node.output[0], self.emit(op))
-                return
-        raise unsupported(node, "unless it directly follows a convolution")
+        other, made = node.input
+        if len({(x.height, x.width, x.channels) for x in (self.map(other, node), self.map(made, node))}) > 1:
+            raise unsupported(node, "of maps that differ in shape")
+        if not self.open_conv(made, node):
+            made, other = other, made
+        op = self.open_conv(made, node) or self.per_channel(self.map(made, node))
+        op.inputs.append(self.map(other, node))
+        self.network.ops.remove(op)  # the residual may be computed later than the convolution was
+        self.define(node.output[0], self.emit(op))
 
     def on_Split(self, node: NodeProto) -> None:
         op, sizes = self.open_conv(node.input[0], node), self.graph.constant(node, 1).tolist()
@@ -149,16 +131,6 @@ class Lowering:
         op.outputs = [Map(op.outputs[0].height, op.outputs[0].width, size) for size in sizes]
         for name, part in zip(node.output, op.outputs):
             self.define(name, part)
-
-    def concat(self, parts: list[Map]) -> Map:
-        whole, offset = Map(parts[0].height, parts[0].width, sum(part.channels for part in parts)), 0
-        for part in parts:
-            if part.within is None:
-                part.within, part.offset = whole, offset
-            else:  # it already lives in another buffer
-                self.emit(ir.Repeat([part], [whole.part(offset, part.channels)], 1))
-            offset += part.channels
-        return whole
 
     def on_Concat(self, node: NodeProto) -> None:
         if attributes(node)["axis"] != 1:
@@ -171,16 +143,45 @@ class Lowering:
 
     def on_MaxPool(self, node: NodeProto) -> None:
         x, window = self.map(node.input[0], node), _window(node)
-        self.define(node.output[0], self.emit(ir.MaxPool([x], [window.output(x, x.channels)], window)))
+        if window.stride == 1 and window.kernel == 2 * window.pad + 1:
+            # The pool of a smaller pool of the same map gives the same, from far fewer taps.
+            done = self.pools.setdefault(x, {0: x})
+            reach = max((pad for pad in done if pad < window.pad), default=0)
+            x, rest = done[reach], window.pad - reach
+            done[window.pad] = y = POINT.output(x, x.channels)
+            window = ir.Window(2 * rest + 1, 1, rest)
+        else:
+            y = window.output(x, x.channels)
+        self.define(node.output[0], self.emit(ir.MaxPool([x], [y], window)))
+
+    def on_Pad(self, node: NodeProto) -> None:
+        """Zeros below and to the right, for a max pool, whose taps beyond the map then read as zero."""
+        x, pool = self.map(node.input[0], node), self.graph.only_reader(node.output[0], "MaxPool")
+        *others, below, right = self.graph.constant(node, 1).tolist()
+        zeros = attributes(node).get("mode", b"constant") == b"constant" and not (
+            any(node.input[2:]) and self.graph.constant(node, 2).any()
+        )
+        if any(others) or min(below, right) < 0 or not zeros or (window := _window(pool)).pad:
+            raise unsupported(node, "except with zeros below and to the right")
+        y = window.output(Map(x.height + below, x.width + right, x.channels), x.channels)
+        self.absorbed.add(pool.output[0])
+        self.define(pool.output[0], self.emit(ir.MaxPool([x], [y], window, zero_padded=True)))
+
+    def on_AveragePool(self, node: NodeProto) -> None:
+        if (window := _window(node)).pad:
+            raise unsupported(node, "with padding")
+        self.define(node.output[0], self.per_channel(self.map(node.input[0], node), window).outputs[0])
+
+    def on_GlobalAveragePool(self, node: NodeProto) -> None:
+        x = self.map(node.input[0], node)
+        for height in (x.height, 1):  # rows first, so that a large map is read by many programs at once
+            x = self.emit(ir.Mean([x], [Map(height, 1, x.channels)]))
+        self.define(node.output[0], x)
 
     def on_Resize(self, node: NodeProto) -> None:
         x = self.map(node.input[0], node)
-        if attributes(node).get("mode", b"nearest") != b"nearest" or self.graph.constant(node, 2).tolist() != [
-            1,
-            1,
-            2,
-            2,
-        ]:
+        nearest = attributes(node).get("mode", b"nearest") == b"nearest"
+        if not nearest or self.graph.constant(node, 2).tolist() != [1, 1, 2, 2]:
             raise unsupported(node, "except to double the size by repeating pixels")
         self.define(node.output[0], self.emit(ir.Repeat([x], [Map(2 * x.height, 2 * x.width, x.channels)], 2)))
 
@@ -199,12 +200,14 @@ class Lowering:
             self.define(node.output[0], self.concat([image for image in images if isinstance(image, Map)]))
 
     def attention(self, node: NodeProto, shape: list[int]) -> None:
-        """The nodes of nn.blocks.Attention, from the reshape of its qkv convolution on."""
-        graph, qkv = self.graph, self.foldable(node)
+        """The nodes of nn.attention.Attention, from the reshape of its qkv convolution on."""
+        graph, qkv = self.graph, self.open_conv(node.input[0], node)
+        if qkv is None or qkv.depthwise or len(shape) not in _ATTENTION:
+            raise unsupported(node, f"to {shape}, as attention over tokens needs")
         split = graph.only_reader(node.output[0], "Split")
-        if len(shape) != 4 or len(split.output) != 3:
+        if len(split.output) != 3:
             raise unsupported(node, f"to {shape}")
-        steps = graph.chain(split.output[0], "Mul", "Transpose", "MatMul", "Softmax", "Transpose", "MatMul", "Reshape")
+        steps = graph.chain(split.output[0], *_ATTENTION[len(shape)])
         heads, (key, _, value) = shape[1], graph.constant(split, 1).tolist()
 
         # From query, key and value within each head to all queries, all keys, all values: the values are then a map.
@@ -212,11 +215,12 @@ class Lowering:
         order = np.concatenate([part.ravel() for part in rows])
         qkv.weights, qkv.bias = qkv.weights[order], qkv.bias[order]
         x, scale = qkv.outputs[0], float(graph.constant(steps[0], 1).item())
-        attended = self.emit(ir.Attention([x], [Map(x.height, x.width, heads * value)], heads, key, value, scale))
+        attended = POINT.output(x, heads * value)
+        self.emit(ir.Attention([x], [attended], heads, key, value, scale, runs=x.pixels // shape[-1]))
         self.define(steps[-1].output[0], attended)
-        for reader in graph.readers[split.output[2]]:
+        for reader in (*graph.readers[split.output[1]], *graph.readers[split.output[2]]):
+            steps.append(reader)
             if reader.op_type == "Reshape":
-                steps.append(reader)
                 self.define(reader.output[0], x.part(2 * heads * key, heads * value))
         self.absorbed.update(step.output[0] for step in (split, *steps))
 

@@ -61,13 +61,22 @@ class _Emitter:
         steps = {"PIXELS": y.pixels, "X_STEP": x.buffer.channels, "Y_STEP": y.buffer.channels}
         if isinstance(op, ir.Attention):
             sizes = {"HEADS": op.heads, "KEY": op.key, "VALUE": op.value, "SCALE": op.scale}
+            sizes |= {"RUN": x.pixels // op.runs}
             return "attention", steps | sizes, [self.at(x), self.at(y)]
-        steps |= {"OUT_WIDTH": y.width, "CHANNELS": sum(output.channels for output in op.outputs)}
+        steps |= {"CHANNELS": sum(output.channels for output in op.outputs)}
+        if isinstance(op, ir.Mean):
+            return "mean", steps | {"RUN": x.pixels // y.pixels}, [self.at(x), self.at(y)]
+        if isinstance(op, ir.Gate):
+            return "gate", steps | {"FACTOR_STEP": op.inputs[1].buffer.channels}, [*map(self.at, (*op.inputs, y))]
+        steps |= {"OUT_WIDTH": y.width}
         if isinstance(op, ir.Repeat):
-            return "repeat", steps | {"FACTOR": op.factor}, [self.at(x), self.at(y)]
+            phase_step = y.channels if x.channels > y.channels else 0
+            return "repeat", steps | {"FACTOR": op.factor, "PHASE_STEP": phase_step}, [self.at(x), self.at(y)]
         assert isinstance(op, ir.MaxPool | ir.Conv)
         steps |= {"HEIGHT": x.height, "WIDTH": x.width, **dict(zip(("KERNEL", "STRIDE", "PAD"), op.window))}
-        return self.conv(op, steps) if isinstance(op, ir.Conv) else ("max_pool", steps, [self.at(x), self.at(y)])
+        if isinstance(op, ir.Conv):
+            return self.conv(op, steps)
+        return "max_pool", steps | {"ZERO_PADDED": op.zero_padded}, [self.at(x), self.at(y)]
 
     def conv(self, op: ir.Conv, constants: dict[str, Any]) -> tuple[str, dict[str, Any], list[Argument]]:
         x, residual, y, y2 = op.inputs[0], op.inputs[-1], op.outputs[0], op.outputs[-1]

@@ -41,10 +41,10 @@ def _power_of_two(value: int) -> int:
     return 1 << (value - 1).bit_length()
 
 
-def _variant(call: Call, blocks: dict[str, int], columns: int, warps: int, stages: int = 1) -> Variant:
+def _variant(call: Call, blocks: dict[str, int], columns: int, warps: int, stages: int = 1, pixels: int = 0) -> Variant:
     # Without the alignment Triton loads one element at a time, which is several times slower.
     pointers = tuple((argument.dtype, math.gcd(argument.offset, 16)) for argument in call.arguments)
-    grid = math.ceil(call.constants["PIXELS"] / blocks["BLOCK_M"]), columns
+    grid = math.ceil((pixels or call.constants["PIXELS"]) / blocks.get("BLOCK_M", 1)), columns
     return Variant(call.kernel, tuple(sorted((call.constants | blocks).items())), pointers, warps, stages, grid)
 
 
@@ -99,10 +99,18 @@ def _attention(call: Call, gpu: GPU, batch: int) -> list[Variant]:
     blocks = {f"BLOCK_{name}": max(_power_of_two(constants[name]), 16) for name in ("KEY", "VALUE")}
     few = batch * constants["HEADS"] * constants["PIXELS"] < 64 * gpu.multiprocessors
     depths = (64, 128) if call.arguments[0].dtype == "float16" else (32,)
+    columns = constants["HEADS"] * constants["PIXELS"] // constants["RUN"]
     return [
-        _variant(call, blocks | {"BLOCK_M": rows, "BLOCK_K": depth}, constants["HEADS"], 4, 2)
+        _variant(call, blocks | {"BLOCK_M": rows, "BLOCK_K": depth}, columns, 4, 2, constants["RUN"])
         for rows, depth in product((16, 64) if few else (64, 32), depths)
     ]
+
+
+def _mean(call: Call, _gpu: GPU, _batch: int) -> list[Variant]:
+    run, channels = call.constants["RUN"], call.constants["CHANNELS"]
+    columns = min(_power_of_two(channels), 64)
+    tile = {"BLOCK_K": min(_power_of_two(run), 64), "BLOCK_N": columns}
+    return [_variant(call, tile, math.ceil(channels / columns), 4)]
 
 
 def _decode(call: Call, _gpu: GPU, _batch: int) -> list[Variant]:
@@ -111,4 +119,5 @@ def _decode(call: Call, _gpu: GPU, _batch: int) -> list[Variant]:
 
 
 def candidates(call: Call, gpu: GPU, batch: int) -> list[Variant]:
-    return {"conv": _conv, "attention": _attention, "decode": _decode}.get(call.kernel, _per_pixel)(call, gpu, batch)
+    kinds = {"conv": _conv, "attention": _attention, "mean": _mean, "decode": _decode}
+    return kinds.get(call.kernel, _per_pixel)(call, gpu, batch)

@@ -1,4 +1,4 @@
-"""Self-attention over all positions, with a running softmax so that the weights are never stored."""
+"""Self-attention within runs of positions, with a running softmax so that the weights are never stored."""
 
 import triton
 import triton.language as tl
@@ -11,6 +11,7 @@ def attention(
     x: tl.tensor,
     y: tl.tensor,
     PIXELS: tl.constexpr,
+    RUN: tl.constexpr,
     X_STEP: tl.constexpr,
     Y_STEP: tl.constexpr,
     HEADS: tl.constexpr,
@@ -22,24 +23,24 @@ def attention(
     BLOCK_M: tl.constexpr,
     BLOCK_K: tl.constexpr,
 ) -> None:
-    """`x` holds every head's queries, then their keys, then their values. The grid's second axis is the head."""
-    head = tl.program_id(1)
+    """`x` holds every head's queries, then their keys, then their values. The grid's second axis is run x head."""
+    head, first = tl.program_id(1) % HEADS, tl.program_id(1) // HEADS * RUN
     pixel = (tl.program_id(0) * BLOCK_M + tl.arange(0, BLOCK_M))[:, None]
     key, value = tl.arange(0, BLOCK_KEY), tl.arange(0, BLOCK_VALUE)[None, :]
     pixel_ok, key_ok, value_ok = (
-        below(pixel, PIXELS, BLOCK_M),
+        below(pixel, RUN, BLOCK_M),
         below(key, KEY, BLOCK_KEY),
         below(value, VALUE, BLOCK_VALUE),
     )
-    x = in_image(x, PIXELS * X_STEP)
+    x = in_image(x, PIXELS * X_STEP) + first * X_STEP
     queries = tl.load(x + (pixel * X_STEP + head * KEY + key[None, :]), mask=pixel_ok & key_ok[None, :], other=0.0)
 
     largest = tl.full((BLOCK_M,), float("-inf"), tl.float32)
     weight_sum = tl.zeros((BLOCK_M,), tl.float32)
     total = tl.zeros((BLOCK_M, BLOCK_VALUE), tl.float32)
-    for step in range((PIXELS + BLOCK_K - 1) // BLOCK_K):
+    for step in range((RUN + BLOCK_K - 1) // BLOCK_K):
         other = step * BLOCK_K + tl.arange(0, BLOCK_K)
-        other_ok = below(other, PIXELS, BLOCK_K)
+        other_ok = below(other, RUN, BLOCK_K)
         key_at = other[None, :] * X_STEP + (HEADS + head) * KEY + key[:, None]
         keys = tl.load(x + key_at, mask=key_ok[:, None] & other_ok[None, :], other=0.0)
         value_at = other[:, None] * X_STEP + 2 * HEADS * KEY + head * VALUE + value
@@ -51,4 +52,4 @@ def attention(
         weight_sum = weight_sum * fade + tl.sum(weights, 1)
         total = tl.dot(weights.to(values.dtype), values, total * fade[:, None], input_precision="ieee")
         largest = new_largest
-    store(y, total / weight_sum[:, None], pixel, head * VALUE + value, pixel_ok & value_ok, PIXELS, Y_STEP)
+    store(y, total / weight_sum[:, None], first + pixel, head * VALUE + value, pixel_ok & value_ok, PIXELS, Y_STEP)

@@ -62,6 +62,8 @@ def finish(
         total *= tl.sigmoid(total)
     elif ACTIVATION == "relu":
         total = tl.maximum(total, 0.0)
+    elif ACTIVATION == "hardsigmoid":
+        total = tl.minimum(tl.maximum(total / 6 + 0.5, 0.0), 1.0)
     if RESIDUAL_STEP > 0:
         addresses = in_image(residual, PIXELS * RESIDUAL_STEP) + (pixel * RESIDUAL_STEP + channel)
         total += tl.load(addresses, mask=pixel_ok & channel_ok, other=0.0).to(tl.float32)
