@@ -22,6 +22,7 @@ def report(scores: "Scores") -> str:
     width = max(5, *(len(row[0]) for row in rows))
     lines = [*scores.notes, "", f"{'class':{width}}  objects   AP50     AP  miss rate   ({scores.pairs:,} pairs)"]
     lines += [f"{name:{width}}  {count:7}  {ap50:.3f}  {ap:.3f}  {miss:9.3f}" for name, count, ap50, ap, miss in rows]
+    lines += ["  ".join(f"{name} {value:.3f}" for name, value in scores.more.items())] * bool(scores.more)
     lines += ["", "conf  recall  precision  false alarms per frame"]
     for step in scores.thresholds:
         if step == scores.suggested or step.conf in (0.1, 0.25, 0.5, 0.75):

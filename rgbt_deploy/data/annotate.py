@@ -8,8 +8,9 @@ from rgbt_deploy.data.classes import match_classes
 from rgbt_deploy.data.config import Config
 from rgbt_deploy.data.headers import frame_size
 from rgbt_deploy.data.labels import MAX_BOXES, Box, Labels, read_labels
-from rgbt_deploy.data.matching import LabelIndex
-from rgbt_deploy.data.samples import ANY_CLASS, SAY_WHICH_CAMERA, Sample
+from rgbt_deploy.data.matching import LabelIndex, Source
+from rgbt_deploy.data.samples import ANY_CLASS, SAY_WHICH_CAMERA, Sample, Shape
+from rgbt_deploy.data.task_labels import TaskReader
 from rgbt_deploy.data.text import read_lines
 from rgbt_deploy.errors import DataError
 from rgbt_deploy.frames.geometry import Size
@@ -21,7 +22,8 @@ REASONABLE_HEIGHT, REASONABLE_MARGIN = 55, 5  # pixels, of KAIST's "reasonable" 
 class Annotator:
     """Reads pair after pair. Without `names` in the config, `class_names` grows as classes are met."""
 
-    def __init__(self, config: Config, index: LabelIndex, reasonable: bool) -> None:
+    def __init__(self, config: Config, index: LabelIndex, reasonable: bool, task: str = "detect") -> None:
+        self.reader = TaskReader(task, config)
         self._config, self._index, self._reasonable = config, index, reasonable
         self._id_names = config.names or [line for file in index.id_names[:1] for _, line in read_lines(file)]
         self.class_names = list(config.names or ())
@@ -65,12 +67,12 @@ class Annotator:
             raise DataError(f"{labels.file} is in pixels, and the pair's frames differ in size. {SAY_WHICH_CAMERA}")
         return fitting[0]
 
-    def _rows(self, labels: Labels, size: Size) -> np.ndarray:
+    def _rows(self, labels: Labels, size: Size) -> tuple[np.ndarray, tuple[Shape | None, ...]]:
         if len(labels.boxes) > MAX_BOXES:
             raise DataError(f"{labels.file} has more than {MAX_BOXES} boxes for one frame. Cut the frames into tiles")
         height, width = size
         across, down = (width, height) if labels.relative else (1, 1)
-        rows = []
+        rows, shapes = [], []
         for box in labels.boxes:
             x1, y1, x2, y2 = box.x1 * across, box.y1 * down, box.x2 * across, box.y2 * down
             if not (x1 <= x2 and y1 <= y2 and x1 <= width and y1 <= height and x2 >= 0 and y2 >= 0):
@@ -90,7 +92,13 @@ class Annotator:
                 self.empty_boxes += 1
             elif class_id is not None:
                 rows.append((x1, y1, x2, y2, class_id, ignored))
-        return np.array(rows, np.float32).reshape(-1, 6)
+                shapes.append(box.shape and box.shape.at(box.shape.points[:, :2] * (across, down)))
+        return np.array(rows, np.float32).reshape(-1, 6), tuple(shapes if self.reader.task != "detect" else ())
+
+    def _read(self, source: Source) -> Labels:
+        if self.reader.task in ("segment", "pose"):
+            return self.reader.read(source)
+        return read_labels(source) if isinstance(source, str) else source
 
     def _of_stated_camera(self, found: list[Labels]) -> list[Labels]:
         """Where each camera has its own labels, those of the one that the user named."""
@@ -103,15 +111,17 @@ class Annotator:
         """The pair with its labels, and whether any file gave some."""
         sizes, sources = {"rgb": frame_size(rgb), "ir": frame_size(ir)}, self._index.find(rgb)
         found = []
+        if self.reader.task == "classify":
+            found, sources = [self.reader.whole_pair(rgb, sizes[self._config.labels_on or "rgb"])], []
         for source in sources:
-            found.append(labels := read_labels(source) if isinstance(source, str) else source)
+            found.append(labels := self._read(source))
             if (owner := self._owners.setdefault(source if isinstance(source, str) else id(source), rgb)) != rgb:
                 raise DataError(f"{labels.file} fits both {owner} and {rgb}. Give the labels the frames' folders")
-        found = self._of_stated_camera(found) or [Labels("", [])]
+        labelled, found = bool(found), self._of_stated_camera(found) or [Labels("", [])]
         camera = self._camera(found[0], sizes)
-        rows = self._rows(found[0], sizes[camera])
+        rows, shapes = self._rows(found[0], sizes[camera])
         for other in found[1:]:
-            if not _agree(rows, self._rows(other, sizes[self._camera(other, sizes)])):
+            if not _agree(rows, self._rows(other, sizes[self._camera(other, sizes)])[0]):
                 raise DataError(
                     f"{found[0].file} and {other.file} give different labels for {rgb}. Say which to use with "
                     "--labels (`labels:` in data.yaml), or with --labels-on if there is one set for each camera"
@@ -119,7 +129,7 @@ class Annotator:
         self.relative |= found[0].relative
         if found[0].file in self._index.class_names:
             self.files.add(found[0].file)
-        return Sample(rgb, ir, sizes["rgb"], sizes["ir"], rows, camera), bool(sources)
+        return Sample(rgb, ir, sizes["rgb"], sizes["ir"], rows, camera, shapes), labelled
 
     def ordered_names(self) -> list[str]:
         """In the order that the dataset gives, else by id or alphabetically, whichever file was read first."""

@@ -8,15 +8,15 @@ from typing import Any
 
 from rgbt_deploy.data.pairing import Words
 from rgbt_deploy.data.text import read_yaml
-from rgbt_deploy.errors import DataError
+from rgbt_deploy.errors import DataError, InputError
 from rgbt_deploy.frames.rig import SAME_VIEW
-from rgbt_deploy.spec import MAX_CLASSES
+from rgbt_deploy.spec import MAX_CLASSES, Keypoints
 
 SPLITS = ("train", "val", "test")
 CAMERAS = {"visible": "rgb", "rgb": "rgb", "thermal": "ir", "ir": "ir"}
 _ALIASES = {"valid": "val", "validation": "val", "pairs_rgb_ir": "pairs"}
 _KEYS = ("path", *SPLITS, *(f"{split}_ir" for split in SPLITS), "names", "nc", "pairs", "labels", "labels_on", "rig")
-_KEYS += ("ignore", "skip")
+_KEYS += ("ignore", "skip", "kpt_shape", "flip_idx")
 
 
 @dataclass
@@ -32,6 +32,7 @@ class Config:
     rig: str | None = None
     ignore: list[str] = field(default_factory=list)  # classes whose boxes are ignore regions
     skip: list[str] = field(default_factory=list)  # classes that are background
+    keypoints: Keypoints | None = None
 
 
 def as_camera(value: object) -> str:
@@ -81,6 +82,20 @@ def _names(content: dict[str, Any], file: Path) -> list[str] | None:
     return names or None
 
 
+def _keypoints(content: dict[str, Any], file: Path) -> Keypoints | None:
+    shape, flip = (
+        [text.removesuffix(".0") for text in _texts(content, key, file)] for key in ("kpt_shape", "flip_idx")
+    )
+    if not (shape or flip):
+        return None
+    if len(shape) != 2 or not all(text.isdecimal() and len(text) < 9 for text in shape + flip):
+        raise DataError(f"{file}: write whole numbers in brackets, like `kpt_shape: [3, 3]` and `flip_idx: [0, 2, 1]`.")
+    try:
+        return Keypoints(int(shape[0]), int(shape[1]), tuple(map(int, flip)) or None)
+    except InputError as error:
+        raise DataError(f"{file}: {error}") from error
+
+
 def read_config(data: Path) -> Config:
     if data.is_dir():
         if not (found := sorted(data.glob("[Dd][Aa][Tt][Aa].[Yy]*[Ll]"))):  # data.yaml or data.yml, in any case
@@ -97,6 +112,7 @@ def read_config(data: Path) -> Config:
     root = (paths("path", [data.parent, Path()]) or [data.parent])[0]
     config = Config(data, root, names=_names(content, data), labels=paths("labels", [root]))
     config.ignore, config.skip = _texts(content, "ignore", data), _texts(content, "skip", data)
+    config.keypoints = _keypoints(content, data)
     for split in SPLITS:
         entries, thermal = paths(split, [root]), paths(f"{split}_ir", [root])
         if thermal and (len(thermal) != len(entries) or not all(map(Path.is_dir, entries + thermal))):

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from rgbt_deploy.data.annotate import Annotator
-from rgbt_deploy.data.config import as_camera, locate, read_config
+from rgbt_deploy.data.config import Config, as_camera, locate, read_config
 from rgbt_deploy.data.layout import Layout
 from rgbt_deploy.data.matching import LabelIndex
 from rgbt_deploy.data.samples import ANY_CLASS, Dataset, Sample, refuse
@@ -26,6 +26,12 @@ def _renumber(samples: list[Sample], met: list[str], names: list[str]) -> None:
             sample.labels[:, 4] = ids[sample.labels[:, 4].astype(int)]
 
 
+def config_of(data: PathLike) -> Config:
+    if not isinstance(data, str | os.PathLike):
+        raise DataError(f"data is {data!r}. Pass the path of a data.yaml or of a dataset's folder.")
+    return read_config(locate(os.fspath(data), [Path()], "data"))
+
+
 def open_dataset(
     data: PathLike,
     *,
@@ -33,6 +39,7 @@ def open_dataset(
     labels_on: str | None = None,
     reasonable: bool = False,
     need_labels: bool = True,
+    task: str = "detect",
 ) -> Dataset:
     """Find, pair and check every file, without decoding frames. One DataError lists all that is wrong.
 
@@ -40,19 +47,18 @@ def open_dataset(
     labels_on: "visible" or "thermal", the camera that the labels were drawn on.
     reasonable: ignore objects outside KAIST's subset of that name: small, heavily occluded or at the frame's edge.
     need_labels: if false, a dataset with no labels at all opens too, with no classes.
+    task: what to read of the labels; see docs/tasks.md.
     """
-    if not isinstance(data, str | os.PathLike):
-        raise DataError(f"data is {data!r}. Pass the path of a data.yaml or of a dataset's folder.")
-    config = read_config(locate(os.fspath(data), [Path()], "data"))
+    config = config_of(data)
     if labels:
         config.labels = [locate(os.fspath(labels), [Path(), config.root], "labels")]
     if labels_on:
         config.labels_on = as_camera(labels_on)
     layout = Layout(config)
-    index = LabelIndex(layout.label_files(), config.words, config.root.as_posix())
+    index = LabelIndex(layout.label_files() if task != "classify" else (), config.words, config.root.as_posix())
     for pair in layout.splits.pop(UNSPLIT, []) if index.class_names else ():
         layout.splits[index.split_of(pair[0]) or UNSPLIT].append(pair)
-    annotator = Annotator(config, index, reasonable)
+    annotator = Annotator(config, index, reasonable, task)
     read: dict[tuple[str, str], tuple[Sample, bool]] = {}
     for pair in dict.fromkeys(pair for pairs in layout.splits.values() for pair in pairs):
         try:
@@ -88,7 +94,12 @@ def open_dataset(
         notes.append(f"{annotator.empty_boxes:,} boxes have no area and are left out.")
     if leaked := len(set(layout.splits.get("train", ())) & set(layout.splits.get("val", ()))):
         notes.append(f"{leaked:,} pairs are in both train and val, so validation will read too high.")
-    return Dataset(config.root, tuple(names), splits, as_rig(config.rig), config.labels_on, tuple(notes))
+    keypoints = annotator.reader.keypoints
+    if need_labels and ((task == "pose" and not keypoints) or (task == "classify" and len(names) < 2)):
+        lacking = "no object with keypoints" if task == "pose" else f"one class's folder, {names[0]}, and needs two"
+        raise DataError(f"{config.file} has {lacking}. See docs/tasks.md for the labels that {task} reads.")
+    rig = as_rig(config.rig)
+    return Dataset(config.root, tuple(names), splits, rig, config.labels_on, tuple(notes), task, keypoints)
 
 
 def describe(dataset: Dataset) -> str:

@@ -5,6 +5,7 @@ import math
 from typing import Any, NamedTuple
 from xml.etree import ElementTree
 
+from rgbt_deploy.data.samples import Shape
 from rgbt_deploy.data.text import MAX_LARGE_FILE, read_limited, read_lines
 from rgbt_deploy.errors import DataError
 from rgbt_deploy.frames.geometry import Size
@@ -28,6 +29,8 @@ class Box(NamedTuple):
     where: str  # in its file
     ignored: bool = False
     hidden: bool = False  # heavily occluded
+    shape: Shape | None = None
+    record: Any = None  # COCO's annotation and category, from which a task reads the shape
 
 
 class Labels(NamedTuple):
@@ -39,7 +42,7 @@ class Labels(NamedTuple):
     size: Size | None = None  # of the frame, if the file states it
 
 
-def _numbers(values: Any, file: str, where: str) -> list[float]:
+def as_numbers(values: Any, file: str, where: str) -> list[float]:
     try:
         numbers = list(map(float, values))
         if math.isfinite(sum(numbers)):
@@ -53,16 +56,21 @@ def _sized(x: float, y: float, width: float, height: float, *rest: Any) -> Box:
     return Box(x, y, x + width, y + height, *rest)
 
 
-def _yolo(fields: list[str], file: str, where: str) -> Box:
-    class_id, x, y, width, height = numbers = _numbers(fields, file, where)
-    if class_id % 1 or not 0 <= class_id < MAX_CLASSES:
-        raise DataError(f"{file}, {where}: the class is {fields[0]}. Use a whole number from 0 to {MAX_CLASSES - 1}.")
+def yolo_class(number: float, file: str, where: str) -> int:
+    if number % 1 or not 0 <= number < MAX_CLASSES:
+        raise DataError(f"{file}, {where}: the class is {number:g}. Use a whole number from 0 to {MAX_CLASSES - 1}.")
+    return int(number)
+
+
+def yolo_box(fields: list[str], file: str, where: str) -> Box:
+    first, x, y, width, height = numbers = as_numbers(fields, file, where)
+    class_id = yolo_class(first, file, where)
     if min(numbers) < -_SLACK or max(numbers[1:]) > 1 + _SLACK:
         raise DataError(
             f"{file}, {where}: {' '.join(fields[1:])} are not fractions from 0 to 1. "
             "Divide pixels by the frame's width and height."
         )
-    return _sized(x - width / 2, y - height / 2, width, height, int(class_id), where)
+    return _sized(x - width / 2, y - height / 2, width, height, class_id, where)
 
 
 def _kaist(name: str, numbers: list[float], where: str, ignored: bool) -> Box:
@@ -72,12 +80,12 @@ def _kaist(name: str, numbers: list[float], where: str, ignored: bool) -> Box:
 
 
 def _bbgt(fields: list[str], file: str, where: str) -> Box:
-    numbers = _numbers(fields[1:], file, where)
+    numbers = as_numbers(fields[1:], file, where)
     return _kaist(fields[0], numbers, where, numbers[9] != 0)
 
 
 def _vedai(fields: list[str], file: str, where: str) -> Box:
-    numbers = _numbers(fields, file, where)
+    numbers = as_numbers(fields, file, where)
     xs, ys = numbers[6:10], numbers[10:]
     return Box(min(xs), min(ys), max(xs), max(ys), VEDAI_CLASSES.get(int(numbers[3]), "other"), where)
 
@@ -89,7 +97,7 @@ def _read_text(file: str) -> Labels:
     elif lines and len(lines[0][1].split()) == 14 and file.rpartition("/")[2][:-4].isdecimal():
         count, parse, form = 14, _vedai, "VEDAI's centre, angle, class, two flags and four corners"
     else:
-        count, parse, form = 5, _yolo, "`class x y width height`"
+        count, parse, form = 5, yolo_box, "`class x y width height`"
     boxes = []
     for number, line in lines[: MAX_BOXES + 1]:
         if len(fields := line.split()) != count:
@@ -98,11 +106,11 @@ def _read_text(file: str) -> Labels:
                 f"{line[:60]!r}. Write {form}."
             )
         boxes.append(parse(fields, file, f"line {number}"))
-    return Labels(file, boxes, relative=parse is _yolo)
+    return Labels(file, boxes, relative=parse is yolo_box)
 
 
 def _stated_size(height: Any, width: Any, file: str, where: str) -> Size | None:
-    height, width = map(round, _numbers([height or 0, width or 0], file, where))
+    height, width = map(round, as_numbers([height or 0, width or 0], file, where))
     return (height, width) if height and width else None
 
 
@@ -120,11 +128,11 @@ def _read_xml(file: str) -> Labels:
             raise DataError(f"{file}, {where}: it lacks a <name> or a <bndbox>. Add it, or remove the object.")
         difficult = (item.findtext("difficult") or "").strip().lower() in ("1", "true")
         if box.find("w") is None:
-            x1, y1, x2, y2 = _numbers([box.findtext(tag) for tag in ("xmin", "ymin", "xmax", "ymax")], file, where)
+            x1, y1, x2, y2 = as_numbers([box.findtext(tag) for tag in ("xmin", "ymin", "xmax", "ymax")], file, where)
             boxes.append(Box(x1, y1, x2, y2, name, where, difficult))
         else:
             values = [*map(box.findtext, "xywh"), item.findtext("occlusion") or 0]
-            boxes.append(_kaist(name, _numbers(values, file, where), where, difficult))
+            boxes.append(_kaist(name, as_numbers(values, file, where), where, difficult))
     return Labels(
         file, boxes, size=_stated_size(root.findtext("size/height"), root.findtext("size/width"), file, "size")
     )
@@ -151,6 +159,7 @@ def read_coco(file: str) -> tuple[list[str], dict[str, Labels]] | None:
         names = {category["id"]: str(category["name"]).strip() for category in content["categories"]}
         if any(category["name"] in (None, "") for category in content["categories"]):
             raise DataError(f"{file}: a category has no name. Classes are matched by name, so give it one.")
+        categories = {category["id"]: category for category in content["categories"]}
         where, images, by_name = "images", {}, {}
         for image in content["images"]:
             name = image["file_name"].replace("\\", "/")
@@ -160,11 +169,10 @@ def read_coco(file: str) -> tuple[list[str], dict[str, Labels]] | None:
             images[image["id"]] = by_name[name] = Labels(file, [], size=size)
         for number, item in enumerate(content["annotations"], 1):
             where = f"annotation {number}"
-            x, y, width, height = _numbers(item["bbox"], file, where)
-            ignored = any(_numbers([item.get("iscrowd") or 0, item.get("ignore") or 0], file, where))
-            images[item["image_id"]].boxes.append(
-                _sized(x, y, width, height, names[item["category_id"]], where, ignored)
-            )
+            x, y, width, height = as_numbers(item["bbox"], file, where)
+            ignored = any(as_numbers([item.get("iscrowd") or 0, item.get("ignore") or 0], file, where))
+            name, record = names[item["category_id"]], (item, categories[item["category_id"]])
+            images[item["image_id"]].boxes.append(Box(x, y, x + width, y + height, name, where, ignored, record=record))
         return [names[key] for key in sorted(names)], by_name
     except KeyError as error:
         raise DataError(f"{file}, {where}: the key or id {error} is missing. Export it again as COCO.") from error

@@ -4,7 +4,8 @@ import os
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import compress
 from pathlib import Path
 from typing import Literal, NamedTuple, TypeVar
 
@@ -15,7 +16,8 @@ from rgbt_deploy.frames.geometry import Placement, Size, place
 from rgbt_deploy.frames.images import read_image
 from rgbt_deploy.frames.pair import Pair, make_pair
 from rgbt_deploy.frames.rig import Rig
-from rgbt_deploy.spec import ModelSpec
+from rgbt_deploy.frames.shapes import convert_points
+from rgbt_deploy.spec import Keypoints, ModelSpec
 
 ANY_CLASS = -1  # the class of a region that is ignored for every class
 MAX_LISTED = 20
@@ -25,6 +27,19 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 
+class Shape(NamedTuple):
+    """An object's outline or keypoints."""
+
+    points: np.ndarray  # (P, 3) float32: x, y, and which polygon a corner is of, or 1 if a keypoint is labelled
+    share: float = 0.53  # of its box that the object fills, by which keypoints are judged; the default is a person's
+
+    def at(self, places: np.ndarray) -> "Shape":
+        return Shape(np.concatenate([places, self.points[:, 2:]], 1, dtype=np.float32), self.share)
+
+    def parts(self) -> list[list[np.ndarray]]:
+        return [[self.points[self.points[:, 2] == part, :2]] for part in range(int(self.points[-1, 2]) + 1)]
+
+
 class Sample(NamedTuple):
     rgb: str
     ir: str
@@ -32,6 +47,7 @@ class Sample(NamedTuple):
     ir_size: Size
     labels: np.ndarray  # (N, 6) float32: x1, y1, x2, y2 in `camera`'s pixels, class, and 1 if it is an ignore region
     camera: str = "rgb"  # on whose frame the labels were drawn
+    shapes: tuple[Shape | None, ...] = ()  # for segmentation and pose, one per label; an ignore region may lack it
 
     def frames(self) -> tuple[np.ndarray, np.ndarray]:
         """The visible frame (B, G, R) and the thermal one, at its own bit depth."""
@@ -48,14 +64,25 @@ class Sample(NamedTuple):
 
     def labels_on(self, placement: Placement) -> np.ndarray:
         """The labels in the pixels of the placement's camera, without those that its canvas does not show."""
+        labels, shown = self._placed(placement)
+        return labels[shown]
+
+    def shapes_on(self, placement: Placement) -> list[Shape | None]:
+        """The shapes of those labels."""
+        both, cameras = self._with_both_sizes(placement), (self.camera, placement.camera)
+        shapes = compress(self.shapes, self._placed(placement)[1] if self.shapes else ())
+        return [shape and shape.at(convert_points(both, shape.points[:, :2], *cameras)) for shape in shapes]
+
+    def _with_both_sizes(self, placement: Placement) -> Placement:
+        """A visible-only model's placement does not record the thermal frame."""
+        return placement if placement.ir_size else replace(placement, ir_size=self.ir_size)
+
+    def _placed(self, placement: Placement) -> tuple[np.ndarray, np.ndarray]:
         labels = self.labels.copy()
-        if placement.rig or placement.ir_size or self.camera == "rgb":
-            boxes = placement.convert(labels[:, :4], self.camera, placement.camera)
-        else:  # a visible-only model's placement does not record the thermal frame
-            boxes = labels[:, :4] * np.divide(self.rgb_size, self.ir_size)[[1, 0, 1, 0]]
+        boxes = self._with_both_sizes(placement).convert(labels[:, :4], self.camera, placement.camera)
         left, top, width, height = placement.window
         labels[:, :4] = boxes.clip((left, top) * 2, (left + width, top + height) * 2)
-        return labels[(labels[:, 2:4] > labels[:, :2]).all(1)]
+        return labels, (labels[:, 2:4] > labels[:, :2]).all(1)
 
 
 @dataclass(frozen=True)
@@ -66,6 +93,8 @@ class Dataset:
     rig: Rig | Literal["same-view"] | None = None
     labels_on: str | None = None  # "rgb" or "ir", if it was stated
     notes: tuple[str, ...] = ()  # what was inferred or left out, for the user to read
+    task: str = "detect"  # that the labels were read for
+    keypoints: Keypoints | None = None
 
     @property
     def samples(self) -> list[Sample]:

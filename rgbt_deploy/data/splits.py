@@ -67,6 +67,16 @@ def make_split(samples: Sequence[Sample]) -> tuple[list[Sample], list[Sample], s
     return [s for s in samples if s.rgb not in files], [s for s in samples if s.rgb in files], unit
 
 
+def _split_each_class(samples: Sequence[Sample]) -> tuple[list[Sample], list[Sample], str]:
+    """A class's folder looks like one recording, and must not be held out whole."""
+    classes = defaultdict(list)
+    for sample in samples:
+        classes[sample.labels[:, 4].tobytes()].append(sample)
+    held = [sample for group in classes.values() if len(group) > 1 for sample in make_split(group)[1]]
+    files = {sample.rgb for sample in held}
+    return [sample for sample in samples if sample.rgb not in files], held, "neighbouring frames of each class"
+
+
 def _name(dataset: Dataset, sample: Sample) -> str:
     return sample.rgb.removeprefix(f"{dataset.root.as_posix()}/")
 
@@ -100,6 +110,6 @@ def with_train_and_val(dataset: Dataset, saved: PathLike | None = None) -> Datas
     elif len(pool := given.get("train") or dataset.samples) < 2:
         raise DataError(f"{dataset.root} has one labelled pair. Training and validation need at least one each.")
     else:
-        train, held, unit = make_split(pool)
+        train, held, unit = (_split_each_class if dataset.task == "classify" else make_split)(pool)
         splits, note = {"train": train, "val": held}, f"The dataset has no split, so a fifth is held out, by {unit}."
     return replace(dataset, splits=splits, notes=(*dataset.notes, note) if note else dataset.notes)

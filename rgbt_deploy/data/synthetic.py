@@ -1,7 +1,8 @@
 """Generated street scenes, by day and by night, in which some objects show in only one sensor."""
 
+from collections.abc import Iterable
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
@@ -21,9 +22,10 @@ class Scene(NamedTuple):
     boxes: np.ndarray  # (N, 4): x1, y1, x2, y2
     class_ids: np.ndarray
     shown: list[str]  # where each object can be seen: "both", "rgb" or "ir"
+    mirrored: list[bool]
 
 
-def _silhouette(class_id: int) -> np.ndarray:
+def silhouette(class_id: int) -> np.ndarray:
     """How much of each pixel the object covers, on a square that its box is stretched to."""
     mask = np.zeros((100, 100), np.uint8)
     if class_id == 0:
@@ -78,6 +80,7 @@ def make_scene(seed: int, size: Size = (256, 320)) -> Scene:
     """Odd seeds are by night. A cold object is lost on the thermal camera; one in fog or darkness, on the visible."""
     rng, night = np.random.default_rng(seed), seed % 2 == 1
     street, boxes, class_ids, shown = _street(rng, size), np.empty((0, 4), int), [], []
+    mirrored = []
     street[..., :3] *= 0.16 if night else 1
     for class_id in rng.integers(len(CLASS_NAMES), size=rng.integers(4, 9)).tolist():
         height = round(size[0] * rng.uniform(*_HEIGHTS[class_id]))
@@ -89,33 +92,47 @@ def make_scene(seed: int, size: Size = (256, 320)) -> Scene:
         seen = str(rng.choice(("both", "rgb", "ir"), p=(0.25, 0.15, 0.6) if night else (0.5, 0.4, 0.1)))
         paint = rng.permutation([rng.uniform(190, 255), rng.uniform(0, 255), rng.uniform(0, 50)])
         colour = np.append(paint * (0.55 if night else 1), rng.uniform(160, 250))
-        cover = cv2.resize(_silhouette(class_id), (width, height), interpolation=cv2.INTER_AREA)[
-            :, :: rng.choice((1, -1))
-        ]
+        facing = int(rng.choice((1, -1)))
+        cover = cv2.resize(silhouette(class_id), (width, height), interpolation=cv2.INTER_AREA)[:, ::facing]
         patch = street[box[1] : box[3], box[0] : box[2]]
         patch += (colour - patch) * cover[..., None] * ([seen != "ir"] * 3 + [seen != "rgb"])
         boxes = np.vstack([boxes, box])
         class_ids.append(class_id)
         shown.append(seen)
+        mirrored.append(facing < 0)
     street[..., 3] = cv2.GaussianBlur(street[..., 3], (0, 0), size[0] / 300)
     pixels = (street + 3 * rng.standard_normal(street.shape, np.float32)).clip(0, 255).astype(np.uint8)
-    return Scene(pixels[..., :3].copy(), pixels[..., 3].copy(), boxes.astype(np.float32), np.array(class_ids), shown)
+    rgb, ir = pixels[..., :3].copy(), pixels[..., 3].copy()
+    return Scene(rgb, ir, boxes.astype(np.float32), np.array(class_ids), shown, mirrored)
+
+
+def yolo_text(rows: Iterable[Iterable[float]]) -> bytes:
+    return "".join(" ".join(f"{number:.6g}" for number in row) + "\n" for row in rows).encode()
+
+
+def write_dataset(
+    folder: PathLike, pairs: Iterable[tuple[Any, Any, str, bytes | None]], train: int, **keys: Any
+) -> Path:
+    """From each pair's frames, name and labels. Returns the data.yaml, which is written last."""
+    folder = Path(folder)
+    for index, (rgb, ir, name, labels) in enumerate(pairs):
+        split = "train" if index < train else "val"
+        for sensor, frame in (("visible", rgb), ("thermal", ir)):
+            write_bytes(folder / f"images/{sensor}/{split}/{name}.jpg", cv2.imencode(".jpg", frame)[1].tobytes())
+        if labels is not None:
+            write_bytes(folder / f"labels/{split}/{name}.txt", labels)
+    settings = {"train": "images/visible/train", "val": "images/visible/val", "names": list(CLASS_NAMES), **keys}
+    write_bytes(folder / "data.yaml", yaml.safe_dump(settings).encode())
+    return folder / "data.yaml"
 
 
 def write_scenes(folder: PathLike, train: int = 320, val: int = 64, size: Size = (256, 320)) -> Path:
-    """Write a dataset of scenes with the seeds 0, 1, ..., and return its data.yaml, which is written last."""
-    folder = Path(folder)
-    for seed in range(train + val):
-        scene, split = make_scene(seed, size), "train" if seed < train else "val"
+    """Write a dataset of scenes with the seeds 0, 1, ..., and return its data.yaml."""
+
+    def pair(seed: int) -> tuple[Any, Any, str, bytes]:
+        scene = make_scene(seed, size)
         boxes = scene.boxes / (size[::-1] * 2)
         rows = np.column_stack([scene.class_ids, (boxes[:, :2] + boxes[:, 2:]) / 2, boxes[:, 2:] - boxes[:, :2]])
-        files = {
-            f"images/visible/{split}/{seed:05}.jpg": cv2.imencode(".jpg", scene.rgb)[1].tobytes(),
-            f"images/thermal/{split}/{seed:05}.jpg": cv2.imencode(".jpg", scene.ir)[1].tobytes(),
-            f"labels/{split}/{seed:05}.txt": "".join(" ".join(f"{n:.6g}" for n in row) + "\n" for row in rows).encode(),
-        }
-        for name, content in files.items():
-            write_bytes(folder / name, content)
-    settings = {"train": "images/visible/train", "val": "images/visible/val", "names": list(CLASS_NAMES)}
-    write_bytes(folder / "data.yaml", yaml.safe_dump(settings).encode())
-    return folder / "data.yaml"
+        return scene.rgb, scene.ir, f"{seed:05}", yolo_text(rows)
+
+    return write_dataset(folder, map(pair, range(train + val)), train)

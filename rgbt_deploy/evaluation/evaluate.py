@@ -10,15 +10,18 @@ from typing import Any
 import numpy as np
 
 from rgbt_deploy.data.classes import match_classes
-from rgbt_deploy.data.dataset import open_dataset
-from rgbt_deploy.data.samples import ANY_CLASS, Dataset, Sample, read_ahead
+from rgbt_deploy.data.dataset import config_of, open_dataset
+from rgbt_deploy.data.samples import Dataset, Sample, read_ahead
 from rgbt_deploy.data.splits import UNSPLIT, with_train_and_val
 from rgbt_deploy.errors import DataError, InputError
-from rgbt_deploy.evaluation.metrics import Scores, Tally
+from rgbt_deploy.evaluation.metrics import Scores
+from rgbt_deploy.evaluation.tasks import Judge
 from rgbt_deploy.files import PathLike
+from rgbt_deploy.frames.geometry import Placement
 from rgbt_deploy.frames.pair import make_pair
 from rgbt_deploy.frames.rig import Rig
 from rgbt_deploy.runtime.engine import RGBTEngine
+from rgbt_deploy.runtime.results import Detections
 from rgbt_deploy.spec import ModelSpec
 
 CONF = 0.001
@@ -64,20 +67,26 @@ def _class_ids(dataset: Dataset, spec: ModelSpec) -> list[int | None]:
     return ids
 
 
+def _check_task(dataset: Dataset, spec: ModelSpec) -> None:
+    ours, theirs = (f"{of.keypoints.count} keypoints" if of.keypoints else of.task for of in (spec, dataset))
+    if ours != theirs:
+        raise DataError(f"{spec.model} is for {ours}, but {dataset.root} is for {theirs}. Pass a dataset that fits it.")
+
+
 def _shifted(frame: np.ndarray, shift: int) -> np.ndarray:
     return frame.take(np.arange(-shift, frame.shape[1] - shift), 1, mode="clip") if shift else frame
 
 
 def _detections(
     engine: RGBTEngine, samples: Sequence[Sample], without: str | None, shift: int, **options: Any
-) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Each pair's detections and labels, in the pixels of the model's canvas."""
+) -> Iterator[tuple[Detections, Sample, Placement]]:
+    """Each pair's detections, and where its labels land on the model's canvas."""
     spec = engine.spec
 
-    def load(sample: Sample) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def load(sample: Sample) -> tuple[np.ndarray, np.ndarray, Sample, Placement]:
         rgb, ir = sample.frames()
         try:
-            labels = sample.labels_on(make_pair(spec, rgb, ir).placement)
+            placement = make_pair(spec, rgb, ir).placement
         except InputError as error:
             raise DataError(f"{sample.rgb} with {sample.ir}: {error}") from error
         frames: dict[str, Any] = {"rgb": rgb, "ir": _shifted(ir, shift)}
@@ -87,14 +96,12 @@ def _detections(
             frames[without] = None
         elif without:  # what the network sees for None, but it keeps the frame's size and works on any model
             frames[without] = np.full_like(frames[without], 255 * (without == "ir" and spec.thermal.invert), np.uint8)
-        return frames["rgb"], frames["ir"], labels
+        return frames["rgb"], frames["ir"], sample, placement
 
     loaded = read_ahead(load, samples)
     while chunk := list(islice(loaded, spec.batch)):
-        rgbs, irs, labels = zip(*chunk)
-        for found, truth in zip(engine.infer_batch(rgbs, irs, conf=CONF, multi_label=True, **options), labels):
-            boxes = found.ir_boxes if found.placement.camera == "ir" else found.boxes
-            yield np.column_stack([boxes, found.scores, found.class_ids]).astype(np.float32), truth
+        rgbs, irs, given, placements = zip(*chunk)
+        yield from zip(engine.infer_batch(rgbs, irs, conf=CONF, multi_label=True, **options), given, placements)
 
 
 def evaluate(
@@ -123,24 +130,25 @@ def evaluate(
         raise InputError(f"without is {without!r}. Pass 'rgb' or 'ir'.")
     if isinstance(weights, RGBTEngine) and engine_options:
         raise InputError(f"{', '.join(engine_options)} cannot change an open engine. Pass that to RGBTEngine.")
-    if not isinstance(data, Dataset):
-        data = open_dataset(data, labels=labels, labels_on=labels_on, reasonable=reasonable)
-    engine_options["rig"] = engine_options.get("rig") or data.rig
+    # The model's task says how to read the labels, so the engine opens first, with only the dataset's rig.
+    stated = data.rig if isinstance(data, Dataset) else config_of(data).rig
+    engine_options["rig"] = engine_options.get("rig") or stated
     with nullcontext(weights) if isinstance(weights, RGBTEngine) else RGBTEngine(weights, **engine_options) as engine:
+        if not isinstance(data, Dataset):
+            data = open_dataset(data, labels=labels, labels_on=labels_on, reasonable=reasonable, task=engine.spec.task)
+        _check_task(data, engine.spec)
         samples, title = validation_pairs(data, split, engine.path.parent)
         replace(data, splits={"val": samples}).placements(engine.spec)
         ids = _class_ids(data, engine.spec)
         known = [index for index, found in enumerate(ids) if found is not None]
-        renumber = np.array([ANY_CLASS if found is None else found for found in ids])
-        scored, tally = [ANY_CLASS, *renumber[known]], Tally(data.class_names)
+        judge = Judge(engine.spec, data.class_names, ids)
         classes = known if len(known) < len(ids) else None
         results = _detections(engine, samples, without, shift, iou=iou, classes=classes)
-        for found, truth in track(results, "Validating", len(samples), transient=True) if progress else results:
-            found[:, 5] = renumber[found[:, 5].astype(int)]
-            tally.add(found, truth[np.isin(truth[:, 4], scored)])
-    scores, notes = tally.scores(), [*data.notes, f"Measured on {title}."]
+        for result in track(results, "Validating", len(samples), transient=True) if progress else results:
+            judge.add(*result)
+    scores, notes = judge.scores(), [*data.notes, f"Measured on {title}."]
     if not scores.classes:
         raise DataError(f"There is no object of the model's classes in {title} of {data.root}. Pass another --split.")
-    if lacking := [name for index, name in enumerate(data.class_names) if index not in scored]:
+    if lacking := [name for index, name in enumerate(data.class_names) if index not in ids]:
         notes.append(f"The model lacks these classes, so they are not counted: {', '.join(lacking)}.")
     return replace(scores, notes=notes)

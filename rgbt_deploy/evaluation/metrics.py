@@ -16,21 +16,23 @@ PER_CLASS = 100  # detections of one class in one frame, as in COCO
 _MISS, _HIT, _IGNORED = 0, 1, 2
 
 
-def _overlaps(found: np.ndarray, truth: np.ndarray, regions: np.ndarray) -> np.ndarray:
-    """IoU; for an ignore region, the share of the detection that lies in it."""
+def shared_areas(found: np.ndarray, truth: np.ndarray) -> np.ndarray:
     a, b = found[:, None, :4].astype(float), truth[None, :, :4].astype(float)
-    shared = (np.minimum(a[..., 2:], b[..., 2:]) - np.maximum(a[..., :2], b[..., :2])).clip(0).prod(2)
-    own, other = ((boxes[..., 2:] - boxes[..., :2]).prod(2) for boxes in (a, b))
-    return shared / np.maximum(np.where(regions, own, own + other - shared), 1e-12)
+    return (np.minimum(a[..., 2:], b[..., 2:]) - np.maximum(a[..., :2], b[..., :2])).clip(0).prod(2)
 
 
-def _match(found: np.ndarray, truth: np.ndarray) -> np.ndarray:
+def _overlaps(found: np.ndarray, truth: np.ndarray) -> np.ndarray:
+    """IoU; for an ignore region, the share of the detection that lies in it."""
+    shared = shared_areas(found, truth)
+    own, other = ((boxes[:, 2:4].astype(float) - boxes[:, :2]).prod(1) for boxes in (found, truth))
+    return shared / np.maximum(own[:, None] + np.where(truth[:, 5] > 0, 0, other - shared), 1e-12)
+
+
+def _match(overlaps: np.ndarray, regions: np.ndarray) -> np.ndarray:
     """The outcome of each detection of one class, best first, at each IoU threshold."""
-    outcomes = np.full((len(found), len(IOUS)), _MISS, np.int8)
-    if not len(truth):
+    outcomes = np.full((len(overlaps), len(IOUS)), _MISS, np.int8)
+    if not len(regions):
         return outcomes
-    regions = truth[:, 5] > 0
-    overlaps = _overlaps(found, truth, regions)
     outcomes[overlaps[:, regions].max(1, initial=0)[:, None] >= IOUS] = _IGNORED
     overlaps = overlaps[:, ~regions][:, ::-1]  # COCO gives a tie to the later object
     free, steps = np.ones((len(IOUS), overlaps.shape[1]), bool), np.arange(len(IOUS))
@@ -74,11 +76,13 @@ class Scores:
     thresholds: list[Threshold]
     suggested: Threshold  # the one with the best F1
     notes: list[str] = field(default_factory=list)  # on what was measured
+    more: dict[str, float] = field(default_factory=dict)  # of other tasks: box_ap50 and box_ap, or top1 and top5
 
     def to_dict(self) -> dict[str, Any]:
         plain = {"classes": {name: vars(scores) for name, scores in self.classes.items()}}
         curves = {"thresholds": list(map(vars, self.thresholds)), "suggested": vars(self.suggested)}
-        return {"version": RESULTS_VERSION, **vars(self), **plain, **curves}
+        fields = {name: value for name, value in vars(self).items() if name != "more"}
+        return {"version": RESULTS_VERSION, **self.more, **fields, **plain, **curves}
 
 
 def _class_scores(outcomes: np.ndarray, objects: int, frames: int) -> ClassScores:
@@ -93,20 +97,24 @@ def _class_scores(outcomes: np.ndarray, objects: int, frames: int) -> ClassScore
 class Tally:
     """Add each frame's detections and labels, then ask for the scores. It keeps 14 bytes per detection."""
 
-    def __init__(self, class_names: Sequence[str]) -> None:
-        self.class_names, self.frames = class_names, 0
+    def __init__(self, class_names: Sequence[str], per_class: int = PER_CLASS) -> None:
+        self.class_names, self.frames, self._per_class = class_names, 0, per_class
         self._objects = np.zeros(len(class_names), int)
         self._found: list[list[tuple[np.ndarray, np.ndarray]]] = [[] for _ in class_names]
 
-    def add(self, found: np.ndarray, labels: np.ndarray) -> None:
-        """`found` has rows of x1, y1, x2, y2, score, class; `labels` are as in a Sample, in the same pixels."""
+    def add(self, found: np.ndarray, labels: np.ndarray, overlaps: np.ndarray | None = None) -> None:
+        """`found` has rows of x1, y1, x2, y2, score, class; `labels` are as in a Sample, in the same pixels.
+
+        `overlaps` is (found, labels), where it is not the boxes' that count.
+        """
         self.frames += 1
         np.add.at(self._objects, labels[labels[:, 5] == 0, 4].astype(int), 1)
-        found = found[np.argsort(-found[:, 4], kind="stable")]
+        order = np.argsort(-found[:, 4], kind="stable")
         for class_id in np.unique(found[:, 5]).astype(int):
-            rows = found[found[:, 5] == class_id][:PER_CLASS]
-            truth = labels[(labels[:, 4] == class_id) | (labels[:, 4] == ANY_CLASS)]
-            self._found[class_id].append((rows[:, 4].copy(), _match(rows, truth)))
+            rows = order[found[order, 5] == class_id][: self._per_class]
+            truth = (labels[:, 4] == class_id) | (labels[:, 4] == ANY_CLASS)
+            measure = _overlaps(found[rows], labels[truth]) if overlaps is None else overlaps[rows][:, truth]
+            self._found[class_id].append((found[rows, 4], _match(measure, labels[truth, 5] > 0)))
 
     def scores(self) -> Scores:
         classes, confs = {}, np.arange(1, 100) / 100

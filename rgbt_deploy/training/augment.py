@@ -4,6 +4,8 @@ Every picture is an affine view of a 2x2 sheet of frames: a mosaic, or one frame
 """
 
 import math
+from dataclasses import replace
+from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,9 +14,9 @@ from rgbt_deploy.frames.geometry import Size
 from rgbt_deploy.spec import ModelSpec
 from rgbt_deploy.training.frames import Shard
 from rgbt_deploy.training.settings import Settings
+from rgbt_deploy.training.targets import with_shapes
 
 MAX_TARGETS = 1024  # in one picture; a mosaic leaves out the frames that would exceed it
-_UNUSED = 0, 0, 0, 0, 0, 1  # an empty ignore region
 _LUMA = np.array([0.299, 0.587, 0.114])
 _ABOUT_GREY = np.cross(np.eye(3), np.ones(3) / math.sqrt(3))
 
@@ -26,7 +28,7 @@ class Plan(NamedTuple):
     inner: Any  # (B, 4, 4): left, top, right, bottom of each frame within its padding; empty for a blank one
     colour: Any  # (B, 4, C, C + 1): each frame's change of colour, as a matrix and an offset
     views: Any  # (B, inputs, 2, 3): from the picture to the sheet, with pixel corners at whole numbers
-    targets: Any  # (B, slots, 6)
+    targets: Any  # (B, slots, 6), and for some tasks the columns of targets.py
 
 
 def _colour(
@@ -65,14 +67,16 @@ def _view(rng: np.random.Generator, settings: Settings, size: Size, mosaic: bool
     return np.vstack([np.column_stack([linear, centre - linear @ focus]), [0, 0, 1]])
 
 
-def _moved(labels: np.ndarray, view: np.ndarray, size: Size) -> np.ndarray:
+def _moved(labels: np.ndarray, view: np.ndarray, size: Size) -> tuple[np.ndarray, np.ndarray]:
+    """The labels that the picture shows, and which those are."""
     corners = labels[:, [0, 1, 2, 1, 2, 3, 0, 3]].reshape(-1, 4, 2) @ view[:2, :2].T + view[:2, 2]
     whole = np.concatenate([corners.min(1), corners.max(1)], 1)
     boxes = whole.clip(0, size[::-1] * 2)
     sides = boxes[:, 2:] - boxes[:, :2]
     # A sliver of an object is neither an example of it nor background.
     sliver = (sides.prod(1) < 0.2 * (whole[:, 2:] - whole[:, :2]).prod(1)) | (sides.min(1) < 2)
-    return np.column_stack([boxes, labels[:, 4], np.maximum(labels[:, 5], sliver)])[sides.min(1) > 0]
+    shown = sides.min(1) > 0
+    return np.column_stack([boxes, labels[:, 4], np.maximum(labels[:, 5], sliver)])[shown], shown
 
 
 def plan_batch(
@@ -86,31 +90,36 @@ def plan_batch(
 ) -> Plan:
     """`slots` fixes the number of targets per picture; without it there are as few as will do."""
     count, size = len(chosen), (shard.pixels.shape[1], shard.pixels.shape[2])
-    names = [port.name for port in spec.inputs]
+    names, mosaic = [port.name for port in spec.inputs], mosaic and spec.task != "classify"
+    if spec.keypoints and not spec.keypoints.flip:  # a mirror would make left hands of right ones
+        settings = replace(settings, flip=0, flip_vertical=0)
     frames = rng.integers(len(shard.labels), size=(count, 4))
     inner, colours, views, labels = np.zeros((count, 4, 4), np.float32), [], [], []
     # Spread evenly, so that every batch has the same share of black frames and BatchNorm's statistics hold still.
     lots = (np.arange(count) + rng.random()) / count if len(names) > 1 else np.ones(count)
     for index, lot in enumerate(lots):
         first = rng.integers(4) if mosaic else 0
-        frames[index, first], sheet = chosen[index], np.empty((0, 6), np.float32)
+        frames[index, first], sheet, shapes = chosen[index], np.empty((0, 6), np.float32), []
         for place in np.roll(np.arange(4), -first)[: 4 if mosaic else 1]:
             frame = frames[index, place]
             if len(sheet) + len(shard.labels[frame]) <= MAX_TARGETS:
                 corner = place % 2 * size[1], place // 2 * size[0]
                 sheet = np.concatenate([sheet, shard.labels[frame] + (*corner, *corner, 0, 0)])
+                shapes += [(shape, corner) for shape in (shard.shapes and shard.shapes[frame])]
                 inner[index, place] = shard.inner[frame]
         dropped = names[int(lot >= settings.drop_sensor / 2)] if lot < settings.drop_sensor else None
         colours.append([_colour(rng, settings, spec, dropped, shard.levels[frame]) for frame in frames[index]])
         view = _view(rng, settings, size, mosaic)
-        labels.append(_moved(sheet, view, size))
+        moved, shown = _moved(sheet, view, size)
+        labels.append(with_shapes(spec, moved, compress(shapes, shown), view, size))
         back = np.tile(np.linalg.inv(view)[:2], (len(names), 1, 1))
         if len(names) > 1 and not dropped and rng.random() < settings.shift:
             # Boxes belong to the canvas's camera, so it is the other one that moves.
             other = names.index("rgb" if spec.canvas == "thermal" else "ir")
             back[other, :, 2] += rng.triangular(-1, 0, 1, 2) * settings.max_shift * spec.train_size
         views.append(back)
-    targets = np.tile(np.array(_UNUSED, np.float32), (count, slots or max(1, *map(len, labels)), 1))
+    targets = np.zeros((count, slots or max(1, *map(len, labels)), labels[0].shape[1]), np.float32)
+    targets[..., 5] = 1  # an unused slot is an empty ignore region
     for row, found in zip(targets, labels):
         row[: len(found)] = found
     return Plan(frames, inner, np.array(colours, np.float32), np.array(views, np.float32), targets)

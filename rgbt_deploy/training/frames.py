@@ -6,10 +6,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from rgbt_deploy.data.samples import Sample, read_ahead, refuse
+from rgbt_deploy.data.samples import Sample, Shape, read_ahead, refuse
 from rgbt_deploy.errors import DataError
 from rgbt_deploy.frames.geometry import Size
 from rgbt_deploy.frames.pair import aligned_picture
+from rgbt_deploy.frames.shapes import points_to_network
 from rgbt_deploy.frames.thermal import ThermalMapping
 from rgbt_deploy.spec import ModelSpec
 
@@ -23,12 +24,14 @@ class Shard:
     inner: np.ndarray  # (N, 4): left, top, right, bottom of the frame within its padding
     labels: list[np.ndarray]  # in those pixels
     levels: np.ndarray  # (N, 2): the thermal values that a stretch would make black and white
+    shapes: Sequence[Sequence[Shape | None]] = ()  # of the labels, for segmentation and pose
 
 
 def load_shard(samples: Sequence[Sample], spec: ModelSpec, size: Size) -> Shard:
     spec, channels = replace(spec, size=size), sum(port.channels for port in spec.inputs)
     pixels, inner = np.zeros((len(samples), *size, channels), np.uint8), np.zeros((len(samples), 4), int)
     labels, levels = [sample.labels for sample in samples], np.zeros((len(samples), 2))
+    shapes: list[list[Shape | None]] = [[] for _ in samples]
 
     def load(index: int) -> str | None:
         try:
@@ -44,10 +47,12 @@ def load_shard(samples: Sequence[Sample], spec: ModelSpec, size: Size) -> Shard:
                 levels[index] = _STRETCH.bounds(picture[::3, ::3])
         labels[index] = samples[index].labels_on(pair.placement)
         labels[index][:, :4] = pair.placement.to_network(labels[index][:, :4])
+        for shape in samples[index].shapes_on(pair.placement):
+            shapes[index].append(shape and shape.at(points_to_network(pair.placement, shape.points[:, :2])))
         return None
 
     refuse("The dataset", list(filter(None, read_ahead(load, range(len(samples))))))
-    return Shard(pixels, inner, labels, levels)
+    return Shard(pixels, inner, labels, levels, shapes)
 
 
 class Frames:

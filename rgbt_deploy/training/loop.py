@@ -137,7 +137,7 @@ class Loop:
         scores = validate(self.learner.average, self.dataset.splits["val"], self.worker.device, self.settings.batch)
         if scores.ap >= max(earlier.get("ap", 0) for earlier in self.history):
             save_model(self.learner.average, folder / "best.pt")
-        row |= {"ap50": scores.ap50, "ap": scores.ap}
+        row |= {"ap50": scores.ap50, "ap": scores.ap, **scores.more}
 
     def run(self, folder: Path, progress: Progress, say: Callable[[str], None]) -> None:
         epochs, names, saved = self.settings.epochs, self.learner.loss.names, perf_counter()
@@ -150,7 +150,7 @@ class Loop:
                 continue
             if epoch % every == 0 or epoch == epochs:
                 self._validate(folder, row)
-            shown = "  ".join(f"{name} {row[name]:.3f}" for name in (*names, "ap50", "ap") if name in row)
+            shown = "  ".join(f"{name} {row[name]:.3f}" for name in (*names, "ap50", "ap", "top1") if name in row)
             say(f"epoch {epoch}/{epochs}  {row['pairs_per_second']:.1f} pairs/s  {shown}")
             if epoch == epochs or perf_counter() - drawn > 3 * _SAVE_EVERY:
                 draw_curves(folder / "curves.png", self.history, names)

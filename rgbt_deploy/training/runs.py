@@ -63,7 +63,9 @@ def write_settings(folder: Path, settings: Settings) -> None:
 
 def write_metrics(folder: Path, history: list[Row]) -> None:
     text = io.StringIO()
-    writer = csv.DictWriter(text, list(dict.fromkeys([*history[0], "ap50", "ap"])), lineterminator="\n")
+    writer = csv.DictWriter(
+        text, list(dict.fromkeys([*history[0], "ap50", "ap", *itertools.chain(*history)])), lineterminator="\n"
+    )
     writer.writeheader()
     writer.writerows({name: f"{value:.6g}" for name, value in row.items()} for row in history)
     write_bytes(folder / "metrics.csv", text.getvalue().encode())

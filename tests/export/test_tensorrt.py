@@ -9,6 +9,7 @@ from rgbt_deploy import BackendError, ExportError, ModelFileError, RGBTEngine, e
 from rgbt_deploy.export import onnx_file as onnx_module
 from rgbt_deploy.export.targets import builder_for
 from rgbt_deploy.runtime.trt import find_tensorrt, plan_metadata, plan_name
+from rgbt_deploy.spec import outputs_of
 
 
 @pytest.fixture(scope="module")
@@ -47,7 +48,7 @@ def test_the_name_carries_many_classes_and_a_sample_that_still_catches_errors(on
 
     def with_classes(count):
         names = tuple("".join(random.choice(list("etaoinshrdlu"), 8)) for _ in range(count))
-        return replace(metadata, spec=replace(metadata.spec, class_names=names))
+        return replace(metadata, spec=replace(metadata.spec, class_names=names, outputs=outputs_of("detect", count)))
 
     stored = plan_metadata(b"plan" + plan_name(many := with_classes(300)).encode() + b"\0more", "m.engine")
     assert stored.spec == many.spec

@@ -1,0 +1,60 @@
+"""The generated scenes, labelled for segmentation, pose or classification."""
+
+from pathlib import Path
+from typing import Any
+
+import cv2
+import numpy as np
+
+from rgbt_deploy.data.synthetic import CLASS_NAMES, Scene, make_scene, silhouette, write_dataset, yolo_text
+from rgbt_deploy.files import PathLike
+from rgbt_deploy.frames.geometry import Size
+
+# On each class's silhouette: the top, then the picture's left and right at the middle, then at the ground.
+_LANDMARKS = (
+    ((50, 5), (4, 52), (95, 52), (26, 97), (74, 97)),
+    ((49, 3), (3, 50), (96, 52), (22, 90), (78, 90)),
+    ((70, 4), (38, 20), (68, 20), (22, 66), (77, 66)),
+)
+FLIP = (0, 2, 1, 4, 3)
+
+
+def _outline(class_id: int) -> np.ndarray:
+    rings, _ = cv2.findContours((silhouette(class_id) > 0).view(np.uint8), cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
+    return cv2.approxPolyDP(max(rings, key=len), 0.7, True)[:, 0]
+
+
+def _rows(scene: Scene, task: str) -> list[list[float]]:
+    rows = []
+    for box, class_id, mirrored in zip(scene.boxes / (scene.ir.shape[::-1] * 2), scene.class_ids, scene.mirrored):
+        points = (np.array(_LANDMARKS[class_id] if task == "pose" else _outline(class_id)) + 0.5) / 100
+        if mirrored:
+            points = (points[list(FLIP)] if task == "pose" else points) * (-1, 1) + (1, 0)
+        points = box[:2] + points * (box[2:] - box[:2])
+        if task == "pose":
+            rows.append([class_id, *(box[:2] + box[2:]) / 2, *box[2:] - box[:2], *np.insert(points, 2, 2, 1).flat])
+        else:
+            rows.append([class_id, *points.flat])
+    return rows
+
+
+def _close_up(scene: Scene, size: Size) -> list[np.ndarray]:
+    """Both frames, cut to the first object."""
+    start, end = scene.boxes[0].reshape(2, 2)
+    zoom = float(np.min(0.8 * np.array(size[::-1]) / (end - start)))
+    view = np.column_stack([np.eye(2) * zoom, np.array(size[::-1]) / 2 - zoom * (start + end) / 2])
+    return [cv2.warpAffine(frame, view, size[::-1], borderMode=cv2.BORDER_REPLICATE) for frame in scene[:2]]
+
+
+def write_task_scenes(folder: PathLike, task: str, train: int = 320, val: int = 64, size: Size = (256, 320)) -> Path:
+    """As `write_scenes`, for "segment", "pose" or "classify"."""
+
+    def pair(seed: int) -> tuple[Any, Any, str, bytes | None]:
+        scene = make_scene(seed, size)
+        if task == "classify":
+            rgb, ir = _close_up(scene, size)
+            return rgb, ir, f"{CLASS_NAMES[scene.class_ids[0]]}/{seed:05}", None
+        return scene.rgb, scene.ir, f"{seed:05}", yolo_text(_rows(scene, task))
+
+    keys = {"kpt_shape": [len(FLIP), 3], "flip_idx": list(FLIP)} if task == "pose" else {}
+    return write_dataset(folder, map(pair, range(train + val)), train, **keys)
