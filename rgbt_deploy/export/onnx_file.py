@@ -15,8 +15,9 @@ from rgbt_deploy.errors import ModelFileError, require
 from rgbt_deploy.files import PathLike, read_bytes
 from rgbt_deploy.frames.pair import network_inputs
 from rgbt_deploy.frames.probe import probe_pair
+from rgbt_deploy.runtime.backends.pytorch import host_network
 from rgbt_deploy.runtime.metadata import ONNX_KEY, Metadata
-from rgbt_deploy.runtime.reference import UNORDERED, Reference
+from rgbt_deploy.runtime.reference import UNORDERED, Extras, Reference, comparable
 from rgbt_deploy.spec import ModelSpec
 
 if TYPE_CHECKING:
@@ -61,22 +62,27 @@ def trace(model: "Detector", spec: ModelSpec) -> tuple[onnx.ModelProto, Metadata
     from rgbt_deploy.nn.build import folded
 
     model = folded(model).cpu()
-    inputs = {name: torch.from_numpy(batch) for name, batch in network_inputs(spec, probe_pair(spec, _SEED)).items()}
-    expected = model(**inputs)[0].numpy()
-    reference = Reference.of(expected, _SEED, UNORDERED if hasattr(model.head, "num_queries") else None)
-    reference = reference.with_noise(_as_float16(model)(**inputs)[0].numpy())
+    inputs = network_inputs(spec, probe_pair(spec, _SEED))
 
-    traced, names = io.BytesIO(), [*inputs, "predictions"]
+    def run(network: "Detector") -> tuple[np.ndarray, Extras]:
+        return comparable(spec, [output[0] for output in host_network(network, "cpu")(inputs)])
+
+    expected, extras = run(model)
+    spec = replace(spec, anchors=expected.shape[1])
+    reference = Reference.of(expected, _SEED, UNORDERED if hasattr(model.head, "num_queries") else None)
+    reference = reference.with_extras(extras).with_noise(*run(_as_float16(model)))
+
+    traced, outputs = io.BytesIO(), spec.output_shapes()
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # the tracer warns of each size that becomes a constant, which is the aim
         # The TorchScript exporter writes opset 17 itself; the torch.export one starts at 18 and is far slower.
         torch.onnx.export(
             model,
-            tuple(inputs.values()),
+            tuple(map(torch.from_numpy, inputs.values())),
             traced,  # type: ignore[arg-type]
-            input_names=names[:-1],
-            output_names=names[-1:],
-            dynamic_axes={name: {0: "batch"} for name in names},
+            input_names=list(inputs),
+            output_names=list(outputs),
+            dynamic_axes={name: {0: "batch"} for name in (*inputs, *outputs)},
             opset_version=OPSET,
             dynamo=False,
         )
@@ -85,9 +91,10 @@ def trace(model: "Detector", spec: ModelSpec) -> tuple[onnx.ModelProto, Metadata
     for entry in (*graph.graph.node, *graph.graph.initializer, *graph.graph.input, *graph.graph.output, graph.graph):
         entry.ClearField("metadata_props")  # an IR 10 field
     del graph.graph.value_info[:]
-    for axis, side in zip(graph.graph.output[0].type.tensor_type.shape.dim[1:], expected.shape):
-        axis.dim_value = side
-    return graph, Metadata(replace(spec, anchors=expected.shape[1]), reference)
+    for port in graph.graph.output:
+        for axis, side in zip(port.type.tensor_type.shape.dim[1:], outputs[port.name]):
+            axis.dim_value = side
+    return graph, Metadata(spec, reference)
 
 
 def describe(graph: onnx.ModelProto, metadata: Metadata) -> None:

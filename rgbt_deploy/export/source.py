@@ -9,6 +9,7 @@ import onnx
 import onnx.version_converter
 
 from rgbt_deploy.data.dataset import open_dataset
+from rgbt_deploy.data.samples import Dataset
 from rgbt_deploy.errors import ExportError, InputError, ModelFileError, require
 from rgbt_deploy.export import onnx_file
 from rgbt_deploy.export.precision import to_float16
@@ -63,13 +64,16 @@ def prepare_source(
         raise InputError("--int8 is calibrated on real pairs. Pass --data with a dataset or a folder of pairs.")
     if not 0 <= max_ap_loss <= 1:
         raise InputError(f"max_ap_loss is {max_ap_loss}. Pass a fraction, like 0.01.")
-    dataset = None if data is None else open_dataset(data, need_labels=False)
-    rig = rig or (dataset.rig if dataset else None)
+    dataset: Dataset | None = None
 
     def with_choices(spec: ModelSpec) -> ModelSpec:
+        nonlocal dataset  # opened here, since the model's task says how to read its labels
+        if int8 and spec.task != "detect":
+            raise InputError(f"--int8 is for detection, and this is a {spec.model}. Export it with --fp16 alone.")
+        dataset = None if data is None else open_dataset(data, need_labels=False, task=spec.task)
         if batch is not None or dynamic:
             spec = replace(spec, batch=DYNAMIC_BATCH if batch is None else batch, dynamic_batch=dynamic)
-        spec = replace(spec, rig=rig or spec.rig, thermal=thermal or spec.thermal)
+        spec = replace(spec, rig=rig or (dataset and dataset.rig) or spec.rig, thermal=thermal or spec.thermal)
         # A measured rig fixes the frames' sizes itself.
         return replace(spec, frame_size=dataset.frame_size(spec)) if dataset and not isinstance(spec.rig, Rig) else spec
 

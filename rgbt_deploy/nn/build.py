@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -14,8 +15,9 @@ from rgbt_deploy.nn.fusion import FUSIONS, Detector
 from rgbt_deploy.nn.heads import Detect
 from rgbt_deploy.nn.joins import JOINS
 from rgbt_deploy.nn.stored import STORED
+from rgbt_deploy.nn.tasks import TASK_FAMILIES, split_task, task_conflict
 from rgbt_deploy.nn.wiring import layers_of, materialise
-from rgbt_deploy.spec import MAX_CLASSES, ModelSpec, Port
+from rgbt_deploy.spec import MAX_CLASSES, Keypoints, ModelSpec, Port, outputs_of
 
 MAX_WIDTH = 8192
 MAX_REPEATS = 64
@@ -31,12 +33,14 @@ def build_model(
     main: str = "ir",
     join: str = "concat",
     pgi: bool = False,
+    keypoints: tuple[int, int] | None = None,
 ) -> Detector:
     """A network with fresh weights, named like "yolo11n-mid-p3". See docs/models.md.
 
     main: MCF's frozen branch, "ir" or "rgb".
     join: of mid fusion's streams: "concat", "add", "nin", "ctf", "tfb" or "cft".
     pgi: for mid and mid-p3, an auxiliary backbone and head that only training runs.
+    keypoints: for a name that ends in -pose, their number and the values of each; (17, 3) unless given.
     """
     if num_classes is None:
         num_classes = len(class_names) if class_names is not None else 80
@@ -48,7 +52,12 @@ def build_model(
         raise InputError(f"ir_channels is {ir_channels!r}. Pass 1, or 3 for a false-colour thermal camera.")
     if main not in ("ir", "rgb"):
         raise InputError(f"main is {main!r}. Pass 'ir' or 'rgb'.")
-    return build(ModelConfig(*parse_name(name), num_classes, ir_channels, main, join=join, pgi=pgi), class_names)
+    if keypoints is not None and not (isinstance(keypoints, tuple | list) and len(keypoints) == 2):
+        raise InputError(f"keypoints is {keypoints!r}. Pass their number and the values of each, like (17, 3).")
+    network, task = split_task(name)
+    config = ModelConfig(*parse_name(network), num_classes, ir_channels, main, join=join, pgi=pgi, task=task)
+    keypoints = (keypoints[0], keypoints[1]) if keypoints else (17, 3) if task == "pose" else None
+    return build(replace(config, keypoints=keypoints), class_names)
 
 
 def parse_name(name: str) -> tuple[str, str, str]:
@@ -60,12 +69,12 @@ def parse_name(name: str) -> tuple[str, str, str]:
                 return family, scale, fusion
     raise InputError(
         f"There is no model named {name!r}. Write <network>-<fusion>, like yolo11n-mid-p3. "
-        f"Networks: {', '.join(bases)}. Fusions: {', '.join(FUSIONS)}."
+        f"Networks: {', '.join(bases)}. Fusions: {', '.join(FUSIONS)}. YOLO11 may add -seg, -pose or -cls."
     )
 
 
 def conflict(config: ModelConfig) -> str | None:
-    """Why the join or PGI does not suit the network, if so."""
+    """Why the join, PGI or the task does not suit the network, if so."""
     if not (isinstance(config.join, str) and config.join in JOINS):
         return f"join is {config.join!r}. Choose from: {', '.join(JOINS)}."
     if config.join != "concat" and config.fusion != "mid":
@@ -79,14 +88,15 @@ def conflict(config: ModelConfig) -> str | None:
         3,
     ):
         return f"PGI needs the plain head with three levels, which {config.name} lacks. Leave out pgi."
-    return None
+    return task_conflict(config)
 
 
 def sketch(config: ModelConfig) -> Detector:
     """The network's wiring, with no weights yet."""
     if message := conflict(config):
         raise InputError(message)
-    model = FUSIONS[config.fusion](FAMILIES[config.family](config.scale, config.fusion), config)
+    plain = FAMILIES[config.family](config.scale, config.fusion)
+    model = FUSIONS[config.fusion](plain if config.task == "detect" else TASK_FAMILIES[config.task](config), config)
     layers = layers_of(model) if config.layers else {}
     for name, options in config.layers.items():
         for option, value in options.items():
@@ -122,11 +132,14 @@ def build(config: ModelConfig, class_names: Sequence[str] | None = None) -> Dete
     for module in list(model.modules()) if family.activation is not nn.SiLU else ():
         if isinstance(getattr(module, "act", None), nn.SiLU):
             module.act = family.activation(inplace=True)
+    keypoints = Keypoints(*config.keypoints) if config.keypoints else None
     model.spec = ModelSpec(
         model=config.name,
         class_names=tuple(map(str, class_names or range(config.num_classes))),
         inputs=tuple(Port(name, channels) for name, channels in config.inputs.items()),
-        outputs=(Port("predictions", 4 + config.num_classes),),
+        outputs=outputs_of(config.task, config.num_classes, keypoints),
+        task=config.task,
+        keypoints=keypoints,
         postprocess=model.head.postprocess,
         resize=family.resize,
     )

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from rgbt_deploy.spec import TASKS
+
 
 def network_name(family: str, scale: str) -> str:
     """Like yolo11n, yolov7-tiny or rtdetr-r50."""
@@ -21,10 +23,12 @@ class ModelConfig:
     layers: dict[str, dict[str, Any]] = field(default_factory=dict)
     join: str = "concat"  # of mid fusion's streams
     pgi: bool = False  # whether training has an auxiliary backbone and head
+    task: str = "detect"
+    keypoints: tuple[int, int] | None = None  # of a pose model: how many, and the values of each
 
     @property
     def name(self) -> str:
-        return f"{network_name(self.family, self.scale)}-{self.fusion}"
+        return f"{network_name(self.family, self.scale)}-{self.fusion}{TASKS[self.task]}"
 
     @property
     def inputs(self) -> dict[str, int]:

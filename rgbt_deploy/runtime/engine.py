@@ -19,7 +19,7 @@ from rgbt_deploy.frames.thermal import ThermalMapping
 from rgbt_deploy.runtime.backends import Request, open_model
 from rgbt_deploy.runtime.nms import Selection
 from rgbt_deploy.runtime.pipeline import Pending, Pipeline
-from rgbt_deploy.runtime.reference import Reference
+from rgbt_deploy.runtime.reference import Reference, comparable
 from rgbt_deploy.runtime.results import Detections
 from rgbt_deploy.runtime.tasks import result_of
 
@@ -125,7 +125,8 @@ class RGBTEngine:
 
     def mismatch(self, reference: Reference) -> str | None:
         """How this engine's output differs from a reference, if by more than rounding."""
-        return reference.mismatch(self._outputs(probe_pair(self.spec, reference.seed))[0], self.spec.precision)
+        predictions, extras = comparable(self.spec, self._outputs(probe_pair(self.spec, reference.seed)))
+        return reference.mismatch(predictions, self.spec.precision, extras)
 
     def stage_times(self, rgb: Any, ir: Any = None, repeats: int = 100, **options: Any) -> dict[str, list[float]]:
         """Seconds taken by each stage of `infer` on its own, `repeats` times."""

@@ -15,6 +15,14 @@ from rgbt_deploy.spec import ModelSpec
 ONNX_KEY = "rgbt_deploy"
 
 
+def _encoded(arrays: dict[str, np.ndarray]) -> dict[str, str]:
+    return {name: base64.b64encode(values.astype("<f4").tobytes()).decode() for name, values in arrays.items()}
+
+
+def _decoded(text: str) -> np.ndarray:
+    return np.frombuffer(base64.b64decode(text), "<f4")
+
+
 @dataclass(frozen=True)
 class Metadata:
     spec: ModelSpec
@@ -27,7 +35,7 @@ class Metadata:
 
     def to_json(self) -> str:
         arrays = {"boxes": self.reference.boxes, "scores": self.reference.scores}
-        encoded = {name: base64.b64encode(values.astype("<f4").tobytes()).decode() for name, values in arrays.items()}
+        encoded = {**_encoded(arrays), "extras": _encoded(self.reference.extras)}
         stored = {
             "spec": self.spec.to_dict(),
             "reference": {"seed": self.reference.seed, "noise": self.reference.noise, **encoded},
@@ -45,13 +53,14 @@ class Metadata:
         try:
             stored = json.loads(text)
             spec, reference = ModelSpec.from_dict(stored["spec"]), stored["reference"]
-            boxes, scores = (np.frombuffer(base64.b64decode(reference[name]), "<f4") for name in ("boxes", "scores"))
+            boxes, scores = _decoded(reference["boxes"]), _decoded(reference["scores"])
+            extras = {name: _decoded(text) for name, text in dict(reference.get("extras", {})).items()}
             if not (spec.size and spec.anchors > 0 and len(boxes) and len(scores)):
                 raise ValueError("it has no input size or no reference output")
             noise = {name: list(map(float, values)) for name, values in dict(reference["noise"]).items()}
             return cls(
                 spec,
-                Reference(int(reference["seed"]) % 2**32, boxes.reshape(-1, 4), scores, noise),
+                Reference(int(reference["seed"]) % 2**32, boxes.reshape(-1, 4), scores, noise, extras),
                 dict(stored["built"]),
             )
         except (KeyError, TypeError, ValueError, OverflowError, RecursionError) as error:

@@ -7,15 +7,21 @@ A head that keeps its best tokens gives them in an order that rounding changes, 
 Its columns are therefore paired by distance, and the few that pair worst are left out.
 """
 
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
+
+from rgbt_deploy.spec import ModelSpec
+
+Extras = dict[str, np.ndarray]  # what a task adds to boxes and scores, by name
 
 QUANTILES = (0.5, 0.9, 0.98, 0.995, 1.0)
 _MARGINS = (3, 3, 3, 3, 10)  # the largest error is the least repeatable
 _CHANCE = 4  # samples that may pass a quantile's limit by chance, which matters in a small sample
 _FLOAT32_SHARE = 1 / 32  # of float16's noise: float32 has 13 more bits, but its sums run in any order
 _FLOORS = {"boxes": 1e-3, "scores": 0.03}
+_EXTRAS_FLOOR = 0.01
 _SIGMOID_ERROR = 2e-5  # runtimes approximate its tails
 UNORDERED = {"swapped": [0.05]}  # the noise of such a head: the share of its columns that may have no partner
 
@@ -30,12 +36,28 @@ def _logits(scores: np.ndarray) -> np.ndarray:
     return np.log(clipped / (1 - clipped))
 
 
+def comparable(spec: ModelSpec, outputs: Sequence[np.ndarray]) -> tuple[np.ndarray, Extras]:
+    """One image's outputs as boxes and scores, and the rest in groups, lest a large one hide a small one's errors."""
+    if spec.task == "classify":
+        return np.append(np.zeros(4, np.float32), outputs[0])[:, None], {}
+    scored, rest = np.split(outputs[0], [4 + len(spec.class_names)])
+    if spec.keypoints:
+        places, visibilities = np.split(rest.reshape(spec.keypoints.count, spec.keypoints.values, -1), [2], 1)
+        return scored, {"keypoints": places / 8} | ({"visibilities": visibilities} if visibilities.size else {})
+    return scored, {"mask coefficients": rest, "prototypes": outputs[1]} if spec.task == "segment" else {}
+
+
+def _finite(predictions: np.ndarray, extras: Extras | None) -> bool:
+    return all(np.isfinite(values).all() for values in (predictions, *(extras or {}).values()))
+
+
 @dataclass(frozen=True, eq=False)
 class Reference:
     seed: int
     boxes: np.ndarray  # (sampled anchors, 4)
     scores: np.ndarray  # (sampled scores,)
     noise: dict[str, list[float]]  # the QUANTILES of `errors` at reduced precision
+    extras: Extras = field(default_factory=dict)  # a sample of each
 
     @classmethod
     def of(cls, predictions: np.ndarray, seed: int, noise: dict[str, list[float]] | None = None) -> "Reference":
@@ -43,16 +65,22 @@ class Reference:
         boxes, scores = predictions[:4].T, predictions[4:].ravel()
         return cls(seed, boxes[_spread(len(boxes), len(boxes))], scores[_spread(len(scores), len(scores))], noise or {})
 
-    def with_noise(self, rounded: np.ndarray) -> "Reference":
+    def with_extras(self, extras: Extras) -> "Reference":
+        return replace(
+            self, extras={name: part.ravel()[_spread(part.size, part.size)] for name, part in extras.items()}
+        )
+
+    def with_noise(self, rounded: np.ndarray, extras: Extras | None = None) -> "Reference":
         """`rounded` is the same model's output at reduced precision. If it overflowed, no noise is allowed."""
-        errors = self.errors(rounded) if np.isfinite(rounded).all() else {}
+        errors = self.errors(rounded, extras) if _finite(rounded, extras) else {}
         noise = {name: np.quantile(values, QUANTILES).tolist() for name, values in errors.items()}
         return replace(self, noise=noise | {name: self.noise[name] for name in UNORDERED if name in self.noise})
 
     def sample(self, boxes: int, scores: int) -> "Reference":
-        return replace(self, boxes=self.boxes[:boxes], scores=self.scores[:scores])
+        extras = {name: values[:boxes] for name, values in self.extras.items()}
+        return replace(self, boxes=self.boxes[:boxes], scores=self.scores[:scores], extras=extras)
 
-    def errors(self, predictions: np.ndarray) -> dict[str, np.ndarray]:
+    def errors(self, predictions: np.ndarray, extras: Extras | None = None) -> dict[str, np.ndarray]:
         """Of boxes, as a fraction of their size. Of scores, in logits: on a generated scene all are close to 0."""
         anchors, expected = predictions.shape[1], self.scores
         columns = _spread(anchors, len(self.boxes))
@@ -69,19 +97,23 @@ class Reference:
         }
         for share in self.noise.get("swapped", ()):
             errors = {name: np.sort(each)[: len(each) - int(share * len(each))] for name, each in errors.items()}
+        for name, values in (extras or {}).items():
+            errors[name] = np.abs(values.ravel()[_spread(values.size, len(self.extras[name]))] - self.extras[name])
         return errors
 
-    def mismatch(self, predictions: np.ndarray, precision: str) -> str | None:
+    def mismatch(self, predictions: np.ndarray, precision: str, extras: Extras | None = None) -> str | None:
         """How the predictions differ, if by more than rounding explains."""
-        if not np.isfinite(predictions).all():
+        if not _finite(predictions, extras):
             return "it gives NaN or infinity"
+        if set(extras or ()) != set(self.extras):
+            return "its outputs are those of another task"
         share = _FLOAT32_SHARE if precision == "float32" else 1
-        for name, errors in self.errors(predictions).items():
+        for name, errors in self.errors(predictions, extras).items():
             for quantile, margin, noise in zip(QUANTILES, _MARGINS, self.noise.get(name, [0] * len(QUANTILES))):
-                limit = max(share * margin * noise, _FLOORS[name])
+                limit = max(share * margin * noise, _FLOORS.get(name, _EXTRAS_FLOOR))
                 beyond = int((errors > limit).sum())
                 if beyond > (0 if quantile == 1 else (1 - quantile) * len(errors) + _CHANCE):
-                    unit = "of their size" if name == "boxes" else "in logits"
-                    excess = f"{beyond} of {len(errors)} {name} are off by over {limit:.2g} {unit}"
+                    unit = {"boxes": " of their size", "scores": " in logits", "keypoints": " x 8 pixels"}.get(name, "")
+                    excess = f"{beyond} of {len(errors)} {name} are off by over {limit:.2g}{unit}"
                     return f"{excess}, more than {precision} explains"
         return None

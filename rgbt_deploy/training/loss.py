@@ -9,6 +9,8 @@ from torch.nn import functional
 
 from rgbt_deploy.errors import InputError
 from rgbt_deploy.nn.heads import BINS, Detect, Logits, anchor_grid, flatten_levels
+from rgbt_deploy.nn.tasks import Classify, Pose, Segment
+from rgbt_deploy.training.task_losses import ClassifyLoss, PoseLoss, SegmentLoss
 
 _EPS = 1e-7
 
@@ -69,8 +71,8 @@ class DetectLoss:
 
     names: tuple[str, ...] = ("box", "class", "dfl")
 
-    def __init__(self, head: Detect) -> None:
-        self.head = head
+    def __init__(self, head: Detect, top: int = 10) -> None:
+        self.head, self.top = head, top
 
     @torch.no_grad()
     def start_fresh(self) -> None:
@@ -79,6 +81,10 @@ class DetectLoss:
             branch.get_submodule("2").get_parameter("bias").copy_(self.head.bins.repeat(4) * -0.4)
 
     def __call__(self, outputs: Logits, targets: Tensor) -> Tensor:
+        return self.assigned(outputs, targets)[0]
+
+    def assigned(self, outputs: Logits, targets: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The terms, and each anchor's target slot and target score."""
         box_maps, class_maps = zip(*outputs)
         cells, strides = anchor_grid(box_maps, self.head.strides)
         logits = flatten_levels(class_maps)
@@ -88,7 +94,7 @@ class DetectLoss:
         boxes = torch.cat([cells - sides[:2], cells + sides[2:]])
         reach = min(self.head.strides) / 2
         slot, quality, counts = assign(
-            logits.detach().sigmoid(), boxes * strides, cells[:, 0] * strides, targets, reach
+            logits.detach().sigmoid(), boxes * strides, cells[:, 0] * strides, targets, reach, self.top
         )
 
         chosen = targets.gather(1, slot[..., None].expand(-1, -1, 6)).permute(2, 0, 1)
@@ -101,10 +107,15 @@ class DetectLoss:
         dfl = -torch.lerp(below, above, distance.frac()).mean((1, 2))
 
         terms = 7.5 * (1 - complete_iou(boxes, truth)) * quality, 0.5 * bce * counts, 1.5 * dfl * quality
-        return torch.stack([term.sum() for term in terms]) / quality.sum().clamp(min=1)
+        return torch.stack([term.sum() for term in terms]) / quality.sum().clamp(min=1), slot, quality
 
 
-LOSSES: dict[type[nn.Module], Any] = {Detect: DetectLoss}
+LOSSES: dict[type[nn.Module], Any] = {
+    Detect: DetectLoss,
+    Segment: lambda head: SegmentLoss(DetectLoss(head)),
+    Pose: lambda head: PoseLoss(DetectLoss(head)),
+    Classify: lambda _: ClassifyLoss(),
+}
 
 
 def loss_for(head: nn.Module) -> Loss:

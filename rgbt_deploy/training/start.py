@@ -12,11 +12,12 @@ from rgbt_deploy.frames.rig import as_rig
 from rgbt_deploy.nn.build import build, parse_name
 from rgbt_deploy.nn.config import ModelConfig
 from rgbt_deploy.nn.fusion import FUSIONS, Detector
+from rgbt_deploy.nn.tasks import split_task
 from rgbt_deploy.spec import Origin
 from rgbt_deploy.training.loss import loss_for
 from rgbt_deploy.training.settings import Settings
 from rgbt_deploy.weights.checkpoint import load_model
-from rgbt_deploy.weights.transfer import SINGLE, transfer
+from rgbt_deploy.weights.transfer import SINGLE, same_task, transfer
 
 HUB = "hf://"
 
@@ -38,11 +39,21 @@ def weights_file(weights: str) -> Path:
         raise ModelFileError(f"Cannot download {weights}: {cause} Check the name, or pass a local file.") from error
 
 
+def starting_weights(settings: Settings) -> tuple[Detector | None, str]:
+    """The weights that were given, if any, and the task: that of the model's name, or else theirs."""
+    with torch.random.fork_rng(devices=[]):
+        source = load_model(weights_file(settings.weights), modality=settings.modality) if settings.weights else None
+    if settings.model and settings.model not in FUSIONS:
+        return source, split_task(settings.model)[1]
+    return source, source.config.task if source else "detect"
+
+
 def _config(settings: Settings, source: Detector | None, classes: int) -> ModelConfig:
     theirs = source.config if source else ModelConfig("yolo11", "n", "mid-p3", classes)
     single = theirs.fusion in SINGLE
     name = settings.model or ("mid-p3" if single else theirs.fusion)
-    family, scale, fusion = parse_name(replace(theirs, fusion=name).name if name in FUSIONS else name)
+    name = split_task(name)[0]
+    family, scale, fusion = parse_name(replace(theirs, fusion=name, task="detect").name if name in FUSIONS else name)
     main = settings.main or (theirs.fusion if single else theirs.main)
     ir_channels = settings.ir_channels or theirs.ir_channels
     return ModelConfig(family, scale, fusion, classes, ir_channels, main if fusion == "mcf" else "ir")
@@ -55,11 +66,14 @@ def freeze_main(model: Detector) -> None:
             part.requires_grad_(False)
 
 
-def starting_model(settings: Settings, dataset: Dataset, say: Callable[[str], None]) -> tuple[Detector, bool]:
+def starting_model(
+    settings: Settings, source: Detector | None, dataset: Dataset, say: Callable[[str], None]
+) -> tuple[Detector, bool]:
     """The model with its spec complete, and whether its main branch is to be frozen."""
     with torch.random.fork_rng(devices=[]):
-        source = load_model(weights_file(settings.weights), modality=settings.modality) if settings.weights else None
         config, frozen = _config(settings, source, len(dataset.class_names)), False
+        shape = (dataset.keypoints.count, dataset.keypoints.values) if dataset.keypoints else None
+        config = replace(config, task=dataset.task, keypoints=shape)
         torch.default_generator.manual_seed(settings.seed)
         if source is None:
             model, origin = build(config, dataset.class_names), Origin()
@@ -68,6 +82,7 @@ def starting_model(settings: Settings, dataset: Dataset, say: Callable[[str], No
             loss_for(source.head)  # refuses a head that cannot be trained, before the transfer meets it
             model, report = transfer(source, config, dataset.class_names)
             frozen = config.fusion == "mcf" and source.config.fusion in ("mcf", config.main) and not report.new_classes
+            frozen = frozen and same_task(config, source.config)
             name = settings.weights if str(settings.weights).startswith(HUB) else Path(str(settings.weights)).name
             earlier = "" if source.spec.origin.source.startswith("imported") else f", from {source.spec.origin.source}"
             origin = Origin(f"fine-tuning of {name}{earlier}", source.spec.origin.licence)
@@ -78,6 +93,8 @@ def starting_model(settings: Settings, dataset: Dataset, say: Callable[[str], No
         say(f"MCF: the {config.main} detector is frozen, and only the auxiliary branch is trained.")
     elif config.fusion == "mcf":
         say(f"MCF: all layers are trained. Only weights trained on {config.main} with these classes are frozen.")
+    if dataset.keypoints and not dataset.keypoints.flip and (settings.flip or settings.flip_vertical):
+        say("The dataset does not say which keypoints swap in a mirror (flip_idx), so pictures are not flipped.")
     before = (source or model).spec
     model.spec = replace(
         model.spec,
@@ -88,6 +105,7 @@ def starting_model(settings: Settings, dataset: Dataset, say: Callable[[str], No
         rig=as_rig(settings.rig) or dataset.rig or before.rig,
         missing_sensor=len(config.inputs) > 1 and settings.drop_sensor > 0,
         origin=origin,
+        keypoints=dataset.keypoints,
     )
     model.spec = replace(model.spec, frame_size=dataset.frame_size(model.spec))
     return model, frozen

@@ -51,10 +51,11 @@ def _resumed_settings(given: dict[str, Any], stored: dict[str, Any], last: Path)
     return replace(settings, data=given.get("data", settings.data))  # the dataset may have moved
 
 
-def _dataset(settings: Settings, split: PathLike | None) -> Dataset:
+def _dataset(settings: Settings, split: PathLike | None, task: str) -> Dataset:
     if not settings.data:
         raise InputError("No dataset was given. Pass --data with a data.yaml or a dataset's folder.")
-    return with_train_and_val(open_dataset(settings.data, labels=settings.labels, labels_on=settings.labels_on), split)
+    dataset = open_dataset(settings.data, labels=settings.labels, labels_on=settings.labels_on, task=task)
+    return with_train_and_val(dataset, split)
 
 
 def train(
@@ -78,7 +79,7 @@ def train(
     from rgbt_deploy.training import runs
     from rgbt_deploy.training.devices import worker_on
     from rgbt_deploy.training.loop import Loop
-    from rgbt_deploy.training.start import freeze_main, starting_model
+    from rgbt_deploy.training.start import freeze_main, starting_model, starting_weights
     from rgbt_deploy.weights.checkpoint import load_model
 
     with worker_on(device) as worker:
@@ -92,17 +93,20 @@ def train(
             if "state" not in run:
                 console.print(f"The run in {folder} has finished all its {chosen.epochs} epochs.")
                 return Trained(folder, run["history"])
-            dataset, network, frozen = _dataset(chosen, folder / "split.json"), load_model(last), run["frozen"]
-            if dataset.class_names != network.spec.class_names:
-                raise DataError(f"The classes of {chosen.data} are no longer those of {last}. Start a new run.")
+            network, frozen = load_model(last), run["frozen"]
+            dataset = _dataset(chosen, folder / "split.json", network.spec.task)
+            if (dataset.class_names, dataset.keypoints) != (network.spec.class_names, network.spec.keypoints):
+                changed = "classes" if dataset.keypoints == network.spec.keypoints else "keypoints"
+                raise DataError(f"The {changed} of {chosen.data} are no longer those of {last}. Start a new run.")
             console.print(f"Resuming {folder} after epoch {len(run['history'])}.")
         else:
             if output and worker.rank == 0:
                 runs.check_unused(folder)
             chosen = Settings(**given)
-            dataset = _dataset(chosen, chosen.split)
+            source, task = starting_weights(chosen)
+            dataset = _dataset(chosen, chosen.split, task)
             console.print(describe(dataset))
-            network, frozen = starting_model(chosen, dataset, console.print)
+            network, frozen = starting_model(chosen, source, dataset, console.print)
         if frozen:
             freeze_main(network)
         loop = Loop(network, dataset, chosen, worker, frozen, run.get("history", []))

@@ -66,7 +66,7 @@ def load_model(path: PathLike, *, modality: str | None = None) -> Detector:
         ) from error
     except Unsupported as error:
         raise ModelFileError(
-            f"{path} cannot be imported: {error}. Use a detection checkpoint of a listed network (docs/models.md)."
+            f"{path} cannot be imported: {error}. Use a checkpoint of a listed network (docs/models.md)."
         ) from error
     except Exception as error:  # damaged data can lead the zip reader, the unpickler or torch to raise anything
         raise ModelFileError(

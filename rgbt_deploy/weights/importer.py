@@ -83,7 +83,13 @@ def _departures(layer: Layer, stored: Stub) -> dict[str, Any]:
     return {name: value for name, value in found.items() if value != expected.get(name)}
 
 
-def _variants(family: str, kinds: set[str], classes: int, ir_channels: int) -> Iterator[ModelConfig]:
+def _task(head: Stub) -> dict[str, Any]:
+    if head.kind == "Pose":
+        return {"task": "pose", "keypoints": tuple(map(int, head["kpt_shape"]))}
+    return {"task": "segment"} if head.kind == "Segment" else {}
+
+
+def _variants(family: str, kinds: set[str], classes: int, ir_channels: int, **task: Any) -> Iterator[ModelConfig]:
     """A family's wirings at its first scale, unless the file lacks a kind of layer that they all have."""
     plain = ModelConfig(family, next(iter(FAMILIES[family].scales)), "rgb", classes, ir_channels)
     if any(
@@ -93,7 +99,7 @@ def _variants(family: str, kinds: set[str], classes: int, ir_channels: int) -> I
         return
     pgi = not kinds.isdisjoint(STORED[PGIDetect].kinds)
     for fusion, join, main in product(FUSIONS, JOINS, ("ir", "rgb")):
-        config = replace(plain, fusion=fusion, main=main, join=join, pgi=pgi)
+        config = replace(plain, fusion=fusion, main=main, join=join, pgi=pgi, **task)
         if (fusion == "mcf" or main == "ir") and not conflict(config):
             yield config
 
@@ -144,7 +150,8 @@ def import_checkpoint(checkpoint: dict[str, Any], file_name: str, modality: str 
         raise Unsupported("it is the paper's yolov7-mid, whose head reads each level one layer too early")
     if classes > MAX_CLASSES:
         raise Unsupported(f"it has {classes} classes, past the limit of {MAX_CLASSES}")
-    variants = (config for family in FAMILIES for config in _variants(family, kinds, classes, ir_channels))
+    task = _task(layers[-1])
+    variants = (config for family in FAMILIES for config in _variants(family, kinds, classes, ir_channels, **task))
     found = list(_candidates(wiring, variants))
     if not found:
         raise Unsupported(f"its layers are not wired like any fusion mode of {', '.join(FAMILIES)}")

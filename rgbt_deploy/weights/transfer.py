@@ -75,6 +75,10 @@ def transfer(source: Detector, config: ModelConfig, class_names: tuple[str, ...]
     return model.float().train(), report
 
 
+def same_task(first: ModelConfig, second: ModelConfig) -> bool:
+    return (first.task, first.keypoints) == (second.task, second.keypoints)
+
+
 def _source_name(name: str, source: Detector) -> str:
     if source.config.fusion not in SINGLE:
         return name
@@ -86,13 +90,17 @@ def _shaped_like(source: Detector, config: ModelConfig) -> ModelConfig:
     layers = {
         name: dict(source.config.layers.get(_source_name(name, source), {})) for name in layers_of(sketch(config))
     }
-    if isinstance(source.head, Detect):  # the class branch's width follows the number of classes, and would not fit
+    if config.task != source.config.task:
+        layers["head"] = {}
+    if (
+        isinstance(source.head, Detect) and config.task != "classify"
+    ):  # the class branch's width follows the number of classes, and would not fit
         layers["head"]["class_width"] = _class_layers(source)[0].in_channels
     return replace(config, layers={name: options for name, options in layers.items() if options})
 
 
 def _class_layers(model: Detector) -> list[nn.Conv2d]:
-    return [branch[-1] for branch in model.head.cls]
+    return model.head.class_layers()
 
 
 def _own_tensors(layer: nn.Module) -> dict[str, Tensor]:
@@ -101,6 +109,8 @@ def _own_tensors(layer: nn.Module) -> dict[str, Tensor]:
 
 def _pairs(model: Detector, source: Detector) -> dict[nn.Module, nn.Module]:
     theirs = dict(source.named_modules())
+    if not same_task(model.config, source.config):  # mask coefficients are no start for keypoints
+        theirs = {name: layer for name, layer in theirs.items() if not name.startswith("head.extra")}
     found = ((layer, theirs.get(_source_name(name, source))) for name, layer in model.named_modules())
     return {mine: other for mine, other in found if other is not None and _own_tensors(mine)}
 
@@ -204,6 +214,8 @@ def _share_inputs(model: Detector, source: Detector, pairs: dict[nn.Module, nn.M
 @torch.no_grad()
 def _keep_classes(model: Detector, source: Detector, pairs: dict[nn.Module, nn.Module], priors: list[Tensor]) -> Report:
     rows = match_classes(model.spec.class_names, source.spec.class_names)
+    if _class_layers(model)[0] not in pairs:  # between a classifier and a detector
+        return Report(new_classes=list(model.spec.class_names))
     for layer, prior in zip(_class_layers(model), priors):
         # A new class starts at its prior everywhere: random weights on trained features give confident nonsense.
         for name, new in (("weight", torch.zeros_like(layer.weight)), ("bias", prior)):
