@@ -61,12 +61,12 @@ def lively_model(fusion="mid-p3", ir_channels=1, network="yolo11n", **options):
     return enliven(build_model(f"{network}-{fusion}", ir_channels=ir_channels, **options))
 
 
-def narrow_config(network, fusion="mid-p3", **options):
+def narrow_config(network, fusion="mid-p3", width=64, **options):
     """A network wired as its name says, with as few and as thin layers as still have every kind of part."""
     config = ModelConfig(*parse_name(f"{network}-{fusion}"), 3, **options)
     layers = layers_of(sketch(config))
     widest = max(layer.options.get("width") or 0 for layer in layers.values() if layer.block is not Pieces)
-    shrink, changes = 2 ** int(math.log2(widest / 64)), {}
+    shrink, changes = 2 ** max(int(math.log2(widest / width)), 0), {}
     for name, layer in layers.items():
         given, changes[name] = layer.options, {}
         if given.get("width") and layer.block is not ZeroConv and not config.pgi:  # PGI's widths must add up

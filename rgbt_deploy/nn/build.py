@@ -83,10 +83,8 @@ def conflict(config: ModelConfig) -> str | None:
         return f"pgi is {config.pgi!r}. Pass True or False."
     if config.pgi and config.fusion not in ("mid", "mid-p3"):
         return f"PGI is for mid and mid-p3 fusion, not {config.name}. Leave out pgi."
-    if config.pgi and ((family := FAMILIES[config.family](config.scale)).head(1).block, len(family.strides)) != (
-        Detect,
-        3,
-    ):
+    family = FAMILIES[config.family](config.scale)
+    if config.pgi and (family.head(1).block is not Detect or len(family.strides) != 3):
         return f"PGI needs the plain head with three levels, which {config.name} lacks. Leave out pgi."
     return task_conflict(config)
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
@@ -22,6 +23,7 @@ from rgbt_deploy.training.augment import MAX_TARGETS, plan_batch
 from rgbt_deploy.training.devices import Worker
 from rgbt_deploy.training.feed import DeviceFeed, HostFeed
 from rgbt_deploy.training.frames import Frames
+from rgbt_deploy.training.loss import loss_for
 from rgbt_deploy.training.norms import adopt_statistics, measure_statistics
 from rgbt_deploy.training.pictures import draw_batch, draw_curves
 from rgbt_deploy.training.settings import Settings
@@ -61,7 +63,8 @@ class Loop:
         self.feed: HostFeed | DeviceFeed = HostFeed(spec.inputs)
         self._slots = None
         if device.type != "cpu":
-            self.feed = DeviceFeed(spec.inputs, device, settings.cuda_graph and workers == 1)
+            graph = settings.cuda_graph and workers == 1 and getattr(loss_for(self.model.head), "capturable", True)
+            self.feed = DeviceFeed(spec.inputs, device, graph)
             self._slots = min(max(4 * max(len(sample.labels) for sample in samples), 1), MAX_TARGETS)
 
     def load_batches(self, epoch: int) -> Iterator[None]:
@@ -114,9 +117,20 @@ class Loop:
             raise DivergedError(
                 f"The loss is not finite in epoch {len(self.history) + 1}, so training stopped. The last good "
                 f"checkpoint is {folder / 'last.pt'}. Start again from it as --weights, with a lower --lr than "
-                f"{self.settings.peak_lr:g} or with `amp: false` in a recipe."
+                f"{self.learner.peak:g} or with `amp: false` in a recipe."
             )
         return losses
+
+    @contextmanager
+    def _seeded(self, epoch: int) -> Iterator[None]:
+        """For dropout and RT-DETR's hints, which draw from PyTorch's own generators."""
+        seed = int(np.random.SeedSequence([self.settings.seed, epoch, self.worker.rank]).generate_state(1)[0])
+        cuda = self.worker.device.type == "cuda"
+        with torch.random.fork_rng([self.worker.device] * cuda):
+            torch.default_generator.manual_seed(seed)
+            if cuda:
+                torch.cuda.manual_seed(seed)
+            yield
 
     def _epoch(self, folder: Path, advance: Callable[[], None]) -> runs.Row:
         epoch, learner, started = len(self.history), self.learner, perf_counter()
@@ -145,7 +159,8 @@ class Loop:
         bar = progress.add_task("Training", total=epochs * self.steps, completed=len(self.history) * self.steps)
         drawn = -math.inf
         for epoch in range(len(self.history) + 1, epochs + 1):
-            self.history.append(row := self._epoch(folder, lambda: progress.advance(bar)))
+            with self._seeded(epoch):
+                self.history.append(row := self._epoch(folder, lambda: progress.advance(bar)))
             if self.worker.rank:
                 continue
             if epoch % every == 0 or epoch == epochs:

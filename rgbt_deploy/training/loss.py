@@ -8,14 +8,20 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from rgbt_deploy.errors import InputError
+from rgbt_deploy.nn.families.yolov10 import OneToOne
 from rgbt_deploy.nn.heads import BINS, Detect, Logits, anchor_grid, flatten_levels
+from rgbt_deploy.nn.pgi import PGIDetect
+from rgbt_deploy.nn.query_head import QueryHead
 from rgbt_deploy.nn.tasks import Classify, Pose, Segment
+from rgbt_deploy.training.query_loss import QueryLoss
 from rgbt_deploy.training.task_losses import ClassifyLoss, PoseLoss, SegmentLoss
 
 _EPS = 1e-7
 
 
 class Loss(Protocol):
+    """One may also have `capturable = False`, if it does wait, and `pace`, a factor for the default learning rate."""
+
     names: tuple[str, ...]
 
     def start_fresh(self) -> None:
@@ -77,24 +83,27 @@ class DetectLoss:
     @torch.no_grad()
     def start_fresh(self) -> None:
         # With flat bins every box starts 15 cells wide, overlaps no small object, and gets no target score.
-        for branch in self.head.box:
+        for branch in (*self.head.box, *getattr(self.head, "aux_box", ())):
             branch.get_submodule("2").get_parameter("bias").copy_(self.head.bins.repeat(4) * -0.4)
 
     def __call__(self, outputs: Logits, targets: Tensor) -> Tensor:
         return self.assigned(outputs, targets)[0]
 
-    def assigned(self, outputs: Logits, targets: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """The terms, and each anchor's target slot and target score."""
+    def _decoded(self, outputs: Logits) -> tuple[Tensor, ...]:
         box_maps, class_maps = zip(*outputs)
         cells, strides = anchor_grid(box_maps, self.head.strides)
-        logits = flatten_levels(class_maps)
         log_bins = flatten_levels(box_maps).unflatten(1, (4, BINS)).log_softmax(2)
         sides = (log_bins.exp() * self.head.bins[:, None]).sum(2).transpose(0, 1)
         cells = cells[:, None]
-        boxes = torch.cat([cells - sides[:2], cells + sides[2:]])
+        return flatten_levels(class_maps), torch.cat([cells - sides[:2], cells + sides[2:]]), log_bins, cells, strides
+
+    def assigned(self, outputs: Logits, targets: Tensor, judge: Logits | None = None) -> tuple[Tensor, Tensor, Tensor]:
+        """The terms, and each anchor's target slot and target score. `judge` is assigned from, if not `outputs`."""
+        logits, boxes, log_bins, cells, strides = self._decoded(outputs)
+        judged_logits, judged_boxes, *_ = self._decoded(judge) if judge else (logits, boxes)
         reach = min(self.head.strides) / 2
         slot, quality, counts = assign(
-            logits.detach().sigmoid(), boxes * strides, cells[:, 0] * strides, targets, reach, self.top
+            judged_logits.detach().sigmoid(), judged_boxes * strides, cells[:, 0] * strides, targets, reach, self.top
         )
 
         chosen = targets.gather(1, slot[..., None].expand(-1, -1, 6)).permute(2, 0, 1)
@@ -110,8 +119,26 @@ class DetectLoss:
         return torch.stack([term.sum() for term in terms]) / quality.sum().clamp(min=1), slot, quality
 
 
+class OneToOneLoss(DetectLoss):
+    """YOLOv10: one anchor per object in the main branches, and ten in the auxiliary ones."""
+
+    def __call__(self, outputs: Any, targets: Tensor) -> Tensor:
+        return DetectLoss(self.head, top=1)(outputs[0], targets) + super().__call__(outputs[1], targets)
+
+
+class PGILoss(DetectLoss):
+    """Adds a quarter of the auxiliary head's loss, on 13 anchors per object that the main head chooses."""
+
+    def __call__(self, outputs: Any, targets: Tensor) -> Tensor:
+        auxiliary = DetectLoss(self.head, top=13).assigned(outputs[1], targets, judge=outputs[0])[0]
+        return super().__call__(outputs[0], targets) + 0.25 * auxiliary
+
+
 LOSSES: dict[type[nn.Module], Any] = {
     Detect: DetectLoss,
+    OneToOne: OneToOneLoss,
+    PGIDetect: PGILoss,
+    QueryHead: QueryLoss,
     Segment: lambda head: SegmentLoss(DetectLoss(head)),
     Pose: lambda head: PoseLoss(DetectLoss(head)),
     Classify: lambda _: ClassifyLoss(),

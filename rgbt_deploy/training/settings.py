@@ -22,6 +22,8 @@ class Settings:
     weights: str | None = None
     modality: str | None = None  # of foreign single-sensor weights
     main: str | None = None  # ir
+    join: str | None = None  # concat
+    pgi: bool | None = None  # false
     ir_channels: int | None = None  # 1
 
     data: str | None = None

@@ -56,7 +56,10 @@ def _config(settings: Settings, source: Detector | None, classes: int) -> ModelC
     family, scale, fusion = parse_name(replace(theirs, fusion=name, task="detect").name if name in FUSIONS else name)
     main = settings.main or (theirs.fusion if single else theirs.main)
     ir_channels = settings.ir_channels or theirs.ir_channels
-    return ModelConfig(family, scale, fusion, classes, ir_channels, main if fusion == "mcf" else "ir")
+    config = ModelConfig(family, scale, fusion, classes, ir_channels, main if fusion == "mcf" else "ir")
+    inherited = theirs if theirs.fusion == fusion else config
+    pgi = inherited.pgi if settings.pgi is None else settings.pgi
+    return replace(config, join=(settings.join or inherited.join).lower(), pgi=pgi)
 
 
 def freeze_main(model: Detector) -> None:

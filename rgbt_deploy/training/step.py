@@ -69,13 +69,14 @@ class Learner:
         self.totals = torch.zeros(len(self.loss.names), device=device)  # of the terms, since the caller zeroed it
         self._steps = settings.epochs * epoch_steps
         self._warmup = min(settings.warmup_epochs * epoch_steps, self._steps / 4)
+        self.peak = settings.peak_lr * (getattr(self.loss, "pace", 1) if settings.lr is None else 1)
         self.rate, self.steady = 0.0, True
 
     def schedule(self, step: int) -> None:
         """Set the rates of a step. `steady` is false while a number that a CUDA graph would freeze still changes."""
         settings, warm = self.settings, min((step + 1) / (self._warmup + 1), 1)
         cosine = (1 + math.cos(math.pi * step / self._steps)) / 2
-        self.rate = settings.peak_lr * (settings.final_lr + (1 - settings.final_lr) * cosine) * warm
+        self.rate = self.peak * (settings.final_lr + (1 - settings.final_lr) * cosine) * warm
         for group, start in zip(self.optimizer.param_groups, (0, settings.warmup_bias_lr)):
             group["lr"].fill_(self.rate + start * (1 - warm))
             if "momentum" in group:

@@ -17,14 +17,14 @@ from rgbt_deploy.data.classes import match_classes
 from rgbt_deploy.errors import InputError
 from rgbt_deploy.nn.blocks import Conv
 from rgbt_deploy.nn.build import build, sketch
-from rgbt_deploy.nn.config import ModelConfig
+from rgbt_deploy.nn.config import ModelConfig, network_name
 from rgbt_deploy.nn.fusion import Detector
 from rgbt_deploy.nn.heads import Detect
 from rgbt_deploy.nn.wiring import layers_of
 
 SINGLE = ("rgb", "ir")
 _STREAM = re.compile(r"^(trunk|rgb|ir|shared|main|aux)\.")
-_LEVEL = re.compile(r"^(head\.\w+\.)(\d+)")
+_LEVEL = re.compile(r"^head\.(\w+)\.(\d+)")
 _LINEAR = 6.0  # from here up, SiLU is within 0.015 of the identity
 _PROBE = 32, 512  # wide enough that chained poolings differ at stride 32
 
@@ -49,17 +49,18 @@ class Report:
 def transfer(source: Detector, config: ModelConfig, class_names: tuple[str, ...]) -> tuple[Detector, Report]:
     """A network of `config`, in training mode, that starts from a single-sensor network or from one of its own kind."""
     theirs = source.config
-    same_kind = (theirs.fusion, theirs.main) == (config.fusion, config.main)
+    same_kind = (theirs.fusion, theirs.main, theirs.join) == (config.fusion, config.main, config.join)
     if (theirs.family, theirs.scale) != (config.family, config.scale) or not (same_kind or theirs.fusion in SINGLE):
-        network = f"{config.family}{config.scale}"
+        network = network_name(config.family, config.scale)
+        join = "" if theirs.join == config.join else f" and join={theirs.join}"
         raise InputError(
             f"The weights are a {theirs.name}, which cannot start a {config.name}. Pass a single-sensor {network}, "
-            f"like the COCO {network}.pt, or train with --model {theirs.name}."
+            f"like the COCO {network}.pt, or train with --model {theirs.name}{join}."
         )
     original = copy.deepcopy(source).double().eval()
     model = build(_shaped_like(source, config), class_names).double().eval()
     pairs = _pairs(model, original)
-    priors = [layer.get_parameter("bias").detach().clone() for layer in _class_layers(model)]
+    priors = {layer: copy.deepcopy(layer) for layer in model.head.class_layers() if layer in pairs}
     for mine, other in pairs.items():
         _copy_corner(mine, other)
     joins = _open_join(model) if theirs.fusion in SINGLE else []
@@ -82,8 +83,11 @@ def same_task(first: ModelConfig, second: ModelConfig) -> bool:
 def _source_name(name: str, source: Detector) -> str:
     if source.config.fusion not in SINGLE:
         return name
-    levels = len(source.head.strides)  # score fusion has every level once per sensor
-    return _LEVEL.sub(lambda match: f"{match[1]}{int(match[2]) % levels}", _STREAM.sub("trunk.", name))
+    if (level := _LEVEL.match(name)) and level[1] in dict(source.head.named_children()):
+        # Score fusion has every level once per sensor.
+        number = int(level[2]) % len(list(source.head.get_submodule(level[1]).children()))
+        return f"head.{level[1]}.{number}{name[level.end() :]}"
+    return _STREAM.sub("trunk.", name)
 
 
 def _shaped_like(source: Detector, config: ModelConfig) -> ModelConfig:
@@ -92,15 +96,10 @@ def _shaped_like(source: Detector, config: ModelConfig) -> ModelConfig:
     }
     if config.task != source.config.task:
         layers["head"] = {}
-    if (
-        isinstance(source.head, Detect) and config.task != "classify"
-    ):  # the class branch's width follows the number of classes, and would not fit
-        layers["head"]["class_width"] = _class_layers(source)[0].in_channels
+    if isinstance(source.head, Detect) and config.task != "classify":
+        # The class branch's width follows the number of classes, and would not fit.
+        layers["head"]["class_width"] = source.head.class_width
     return replace(config, layers={name: options for name, options in layers.items() if options})
-
-
-def _class_layers(model: Detector) -> list[nn.Conv2d]:
-    return model.head.class_layers()
 
 
 def _own_tensors(layer: nn.Module) -> dict[str, Tensor]:
@@ -126,8 +125,13 @@ def _copy_corner(mine: nn.Module, other: nn.Module) -> None:
 
 def _probe(model: Detector) -> None:
     picture = torch.rand(1, 1, *_PROBE, dtype=torch.float64, generator=torch.Generator().manual_seed(0))
+    # Behind ReLU, all the features that the picture fails to excite would look the same.
+    relus = [layer for layer in model.modules() if isinstance(layer, nn.ReLU)]
+    hooks = [layer.register_forward_pre_hook(lambda _, inputs: nn.functional.softplus(*inputs)) for layer in relus]
     with torch.no_grad():
         model(**{name: picture.repeat(1, channels, 1, 1) for name, channels in model.config.inputs.items()})
+    for hook in hooks:
+        hook.remove()
 
 
 @torch.no_grad()
@@ -212,13 +216,16 @@ def _share_inputs(model: Detector, source: Detector, pairs: dict[nn.Module, nn.M
 
 
 @torch.no_grad()
-def _keep_classes(model: Detector, source: Detector, pairs: dict[nn.Module, nn.Module], priors: list[Tensor]) -> Report:
+def _keep_classes(
+    model: Detector, source: Detector, pairs: dict[nn.Module, nn.Module], priors: dict[nn.Module, nn.Module]
+) -> Report:
     rows = match_classes(model.spec.class_names, source.spec.class_names)
-    if _class_layers(model)[0] not in pairs:  # between a classifier and a detector
+    if not priors:  # between a classifier and a detector
         return Report(new_classes=list(model.spec.class_names))
-    for layer, prior in zip(_class_layers(model), priors):
+    for layer, prior in priors.items():
         # A new class starts at its prior everywhere: random weights on trained features give confident nonsense.
-        for name, new in (("weight", torch.zeros_like(layer.weight)), ("bias", prior)):
+        for name, fresh in prior.named_parameters():
+            new = fresh if name == "bias" or isinstance(layer, nn.Embedding) else torch.zeros_like(fresh)
             given = pairs[layer].get_parameter(name)
             layer.get_parameter(name)[:] = torch.stack(
                 [new[at] if row is None else given[row] for at, row in enumerate(rows)]
