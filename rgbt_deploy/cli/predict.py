@@ -20,6 +20,9 @@ def command(
     max_det: Annotated[int, Option(help="The most objects to report in a pair.")] = 300,
     classes: Annotated[list[str] | None, Option(help="Report only these class names or numbers.")] = None,
     agnostic: Annotated[bool, Option("--agnostic", help="Remove overlapping boxes of different classes too.")] = False,
+    features: Annotated[
+        str | None, Option(metavar="STAGE", help="Also draw the visible, thermal and fused maps at p3, p4 or p5.")
+    ] = None,
     rig: common.RigFile = None,
     thermal_range: common.ThermalRange = None,
     invert: common.Invert = False,
@@ -38,6 +41,7 @@ def command(
     modality: common.Modality = None,
 ) -> None:
     """Detect objects in a pair of images, two folders, two videos or two cameras."""
+    from rgbt_deploy.cli.predict_features import with_features
     from rgbt_deploy.cli.predict_loop import open_outputs, run_loop
     from rgbt_deploy.runtime.engine import RGBTEngine
     from rgbt_deploy.sources import detect, source_for
@@ -56,6 +60,8 @@ def command(
         ]
         wanted = [int(name) if name.isdecimal() and name not in engine.class_names else name for name in names]
         results = detect(engine, source, conf=conf, iou=iou, max_det=max_det, classes=wanted or None, agnostic=agnostic)
+        if features is not None:
+            results = map(with_features(engine, features, output, modality), results)
         if signal := run_loop(source, results, outputs, limit):
             sys.exit(128 + signal)
 
