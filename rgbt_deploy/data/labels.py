@@ -97,7 +97,11 @@ def _read_text(file: str) -> Labels:
     elif lines and len(lines[0][1].split()) == 14 and file.rpartition("/")[2][:-4].isdecimal():
         count, parse, form = 14, _vedai, "VEDAI's centre, angle, class, two flags and four corners"
     else:
-        count, parse, form = 5, yolo_box, "`class x y width height`"
+        count, parse, form = (
+            5,
+            yolo_box,
+            "`class x y width height`, or for polygons and keypoints use a -seg or -pose model",
+        )
     boxes = []
     for number, line in lines[: MAX_BOXES + 1]:
         if len(fields := line.split()) != count:

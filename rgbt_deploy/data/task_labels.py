@@ -14,12 +14,13 @@ from rgbt_deploy.errors import DataError, InputError
 from rgbt_deploy.frames.geometry import Size
 from rgbt_deploy.spec import Keypoints
 
+_FAR = 1e6  # pixels: outside any frame, yet safe to square in float32
 _SIDES = {"left": "right", "right": "left"}
 
 
 def _outline(parts: list[list[float]]) -> Shape:
     numbered = [np.insert(np.reshape(part, (-1, 2)), 2, number, 1) for number, part in enumerate(parts)]
-    return Shape(np.concatenate(numbered).astype(np.float32))
+    return Shape(np.concatenate(numbered).clip(-_FAR, _FAR).astype(np.float32))
 
 
 def _mirror(names: Any, count: int) -> tuple[int, ...] | None:
@@ -121,7 +122,7 @@ class TaskReader:
                 f"{place}: keypoints has {len(given)} values, where the dataset has {self.keypoints.count} x 3. "
                 "Give every object the same keypoints"
             )
-        points = np.reshape(as_numbers(given, file, box.where), (-1, 3)).astype(np.float32)
+        points = np.reshape(as_numbers(given, file, box.where), (-1, 3)).clip(-_FAR, _FAR).astype(np.float32)
         points[:, 2] = points[:, 2] > 0
         area, room = as_numbers([item.get("area") or 0], file, box.where)[0], (box.x2 - box.x1) * (box.y2 - box.y1)
         return Shape(points, area / room) if area > 0 and room > 0 else Shape(points)

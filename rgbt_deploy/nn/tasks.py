@@ -151,4 +151,6 @@ def task_conflict(config: ModelConfig) -> str | None:
         return f"Segmentation, pose and classification are built on YOLO11 without PGI, so there is no {config.name}."
     if config.task == "classify" and config.fusion == "score":
         return f"Score fusion pools anchors, which a classifier lacks. For {config.name}, choose late fusion."
+    if config.task == "classify" and config.join not in ("concat", "add"):
+        return f"A classifier reads only the coarsest level, so {config.name} takes the join concat or add."
     return None
