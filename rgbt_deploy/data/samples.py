@@ -82,7 +82,7 @@ class Sample(NamedTuple):
         boxes = self._with_both_sizes(placement).convert(labels[:, :4], self.camera, placement.camera)
         left, top, width, height = placement.window
         labels[:, :4] = boxes.clip((left, top) * 2, (left + width, top + height) * 2)
-        return labels, (labels[:, 2:4] > labels[:, :2]).all(1)
+        return labels, (labels[:, 2] > labels[:, 0]) & (labels[:, 3] > labels[:, 1])
 
 
 @dataclass(frozen=True)

@@ -88,7 +88,7 @@ class TaskReader:
                 f"Write `class x y width height` and {count} keypoints of {values} values, or correct kpt_shape"
             )
         given = np.reshape(as_numbers(fields[5:], file, where), (count, values))
-        labelled = given[:, 2] > 0 if values == 3 else (given > 0).any(1) & (given >= 0).all(1)
+        labelled = given[:, 2] > 0 if values == 3 else (given.max(1) > 0) & (given.min(1) >= 0)
         if np.abs(given[labelled] - 0.5).max(initial=0) > 1.5:
             raise DataError(
                 f"{file}, {where}: a keypoint has the value {np.abs(given[labelled]).max():g}. Write x and y as "

@@ -55,7 +55,7 @@ def _mask_overlaps(found: Segments, rows: np.ndarray, labels: np.ndarray, shapes
     near = shared_areas(rows + np.array([-1, -1, 1, 1, 0, 0]), labels) > np.where(regions, 0, areas / 2)
     near &= (rows[:, 5, None] == labels[:, 4]) | (labels[:, 4] == ANY_CLASS)
     masks, overlaps = Masks(found, found.placement.camera), np.zeros(near.shape)
-    for index in np.flatnonzero(near.any(1)):
+    for index in np.flatnonzero(near.any(1)).tolist():
         mask = masks.crop(index)
         own = np.count_nonzero(mask.pixels)
         for other in np.flatnonzero(near[index]):

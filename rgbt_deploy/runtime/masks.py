@@ -109,7 +109,7 @@ class Masks(Sequence[np.ndarray]):
         placement = found.placement
         self._found, self._camera = found, camera
         self._boxes = placement.convert(found._canvas_boxes, placement.camera, camera)
-        self.shape: tuple[int, int, int] = (len(found), *getattr(placement, f"{camera}_size"))
+        self.shape: tuple[int, ...] = (len(found), *getattr(placement, f"{camera}_size"))
 
     def crop(self, index: int) -> Crop:
         """Only the part of a mask that is inside its box, which is all of the object."""

@@ -105,7 +105,7 @@ def plan_batch(
             if len(sheet) + len(shard.labels[frame]) <= MAX_TARGETS:
                 corner = place % 2 * size[1], place // 2 * size[0]
                 sheet = np.concatenate([sheet, shard.labels[frame] + (*corner, *corner, 0, 0)])
-                shapes += [(shape, corner) for shape in (shard.shapes and shard.shapes[frame])]
+                shapes += [(shape, corner) for shape in (shard.shapes[frame] if shard.shapes else ())]
                 inner[index, place] = shard.inner[frame]
         dropped = names[int(lot >= settings.drop_sensor / 2)] if lot < settings.drop_sensor else None
         colours.append([_colour(rng, settings, spec, dropped, shard.levels[frame]) for frame in frames[index]])
