@@ -149,9 +149,10 @@ class Loop:
         with self.learner.autocast():
             measure_statistics(self.learner.average, self._inputs(len(self.history) - 1, _BATCHES_AT_VALIDATION))
         scores = validate(self.learner.average, self.dataset.splits["val"], self.worker.device, self.settings.batch)
-        if scores.ap >= max(earlier.get("ap", 0) for earlier in self.history):
-            save_model(self.learner.average, folder / "best.pt")
         row |= {"ap50": scores.ap50, "ap": scores.ap, **scores.more}
+        goal = "top1" if "top1" in row else "ap"
+        if row[goal] >= max(earlier.get(goal, 0) for earlier in self.history):
+            save_model(self.learner.average, folder / "best.pt")
 
     def run(self, folder: Path, progress: Progress, say: Callable[[str], None]) -> None:
         epochs, names, saved = self.settings.epochs, self.learner.loss.names, perf_counter()
