@@ -59,7 +59,7 @@ def to_map(tokens: Tensor, height: int, width: int) -> Tensor:
 def angles(positions: Tensor, frequencies: int) -> Tensor:
     """(positions, frequencies), for a position code of sines and cosines."""
     steps = torch.arange(frequencies, device=positions.device, dtype=torch.float32)
-    return positions.float()[:, None] * 10000.0 ** (-steps / frequencies)
+    return positions.float()[:, None] * torch.pow(10000.0, -steps / frequencies)
 
 
 def attend(

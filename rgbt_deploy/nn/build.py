@@ -20,7 +20,7 @@ from rgbt_deploy.nn.wiring import layers_of, materialise
 from rgbt_deploy.spec import MAX_CLASSES, Keypoints, ModelSpec, Port, outputs_of
 
 MAX_WIDTH = 8192
-MAX_REPEATS = 64
+MAX_COUNT = 64  # of a block's units, and of the cells along a grid's side
 MAX_PARAMETERS = 600_000_000  # above any network that has a name
 
 
@@ -98,7 +98,7 @@ def sketch(config: ModelConfig) -> Detector:
     layers = layers_of(model) if config.layers else {}
     for name, options in config.layers.items():
         for option, value in options.items():
-            limit = MAX_REPEATS if option == "repeats" else MAX_WIDTH
+            limit = MAX_COUNT if option in ("repeats", "grid") else MAX_WIDTH
             if option not in STORED[layers[name].block].options or not abs(value) <= limit:
                 raise InputError(f"Layer {name} has {option}={value!r:.40}: an unknown option, or past {limit}.")
         layers[name].options.update(options)

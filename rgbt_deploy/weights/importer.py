@@ -22,7 +22,7 @@ from rgbt_deploy.nn.pgi import PGIDetect
 from rgbt_deploy.nn.stored import STORED
 from rgbt_deploy.nn.wiring import Layer, Wire, layers_of
 from rgbt_deploy.spec import MAX_CLASSES, Origin
-from rgbt_deploy.weights.layers import Unsupported, tensors
+from rgbt_deploy.weights.layers import Unsupported, all_tensors, tensors
 from rgbt_deploy.weights.unpickle import Stub
 
 MAX_LAYERS = 400
@@ -92,10 +92,8 @@ def _task(head: Stub) -> dict[str, Any]:
 def _variants(family: str, kinds: set[str], classes: int, ir_channels: int, **task: Any) -> Iterator[ModelConfig]:
     """A family's wirings at its first scale, unless the file lacks a kind of layer that they all have."""
     plain = ModelConfig(family, next(iter(FAMILIES[family].scales)), "rgb", classes, ir_channels)
-    if any(
-        kinds.isdisjoint(STORED[layer.block].kinds)
-        for layer in layers_of(sketch(plain).get_submodule("trunk")).values()
-    ):
+    trunk = layers_of(sketch(plain).get_submodule("trunk"))
+    if any(kinds.isdisjoint(STORED[layer.block].kinds) for layer in trunk.values()):
         return
     pgi = not kinds.isdisjoint(STORED[PGIDetect].kinds)
     for fusion, join, main in product(FUSIONS, JOINS, ("ir", "rgb")):
@@ -118,9 +116,10 @@ def _candidates(wiring: Wire, variants: Iterable[ModelConfig]) -> Iterator[tuple
 
 
 def _input_channels(root: Stub) -> int:
-    """From the tensors where the first layer is a convolution: Ultralytics' own `ch` entry has changed its name."""
+    """From the tensors where the first layer has any: Ultralytics' own `ch` entry has changed its name."""
     first = next(iter(root["model"].children.values()))
-    return int(first["conv.weight"].shape[1] if first.kind == "Conv" else root["yaml"]["ch"])
+    kernel = next((tensor for _, tensor in all_tensors(first) if tensor.ndim == 4), None)
+    return int(root["yaml"]["ch"] if kernel is None else kernel.shape[1])
 
 
 def import_checkpoint(checkpoint: dict[str, Any], file_name: str, modality: str | None) -> Detector:

@@ -23,12 +23,13 @@ def _own_tensors(layer: Stub) -> dict[str, Tensor]:
     return {name: tensor for name, tensor in found.items() if tensor is not None}
 
 
-def _all_tensors(layer: Stub, path: str, seen: set[Stub]) -> Iterator[tuple[str, Tensor]]:
+def all_tensors(layer: Stub, path: str = "", seen: set[Stub] | None = None) -> Iterator[tuple[str, Tensor]]:
+    seen = set() if seen is None else seen
     if layer not in seen:
         seen.add(layer)
         yield from ((f"{path}{name}", tensor) for name, tensor in _own_tensors(layer).items())
         for name, child in layer.children.items():
-            yield from _all_tensors(child, f"{path}{name}.", seen)
+            yield from all_tensors(child, f"{path}{name}.", seen)
 
 
 def _check_settings(ours: nn.Module, theirs: Stub, names: dict[str, str], path: str) -> None:
@@ -71,7 +72,7 @@ class _Reading:
             self.absorb_bias(ours.bn, self.take(theirs, "conv.bias", path).float(), f"{path}.bn", folded)
         for unused in getattr(ours, "stored_unused", ()):
             if unused in theirs:
-                self.used.update(id(tensor) for _, tensor in _all_tensors(theirs[unused], "", set()))
+                self.used.update(id(tensor) for _, tensor in all_tensors(theirs[unused]))
 
     def absorb_bias(self, norm: Any, bias: Tensor, path: str, folded: bool) -> None:
         """Move a convolution's bias into our BatchNorm, which does nothing else if theirs was folded in."""
@@ -86,6 +87,6 @@ def tensors(ours: nn.Module, theirs: Stub, path: str) -> dict[str, Tensor]:
     """The state of `ours`, whose name is `path`, from its counterpart."""
     reading = _Reading()
     reading.read(ours, theirs, path)
-    if extra := [name for name, tensor in _all_tensors(theirs, "", set()) if id(tensor) not in reading.used]:
+    if extra := [name for name, tensor in all_tensors(theirs) if id(tensor) not in reading.used]:
         raise Unsupported(f"{path} ({theirs.kind}) has the extra tensors {', '.join(extra[:5])}")
     return reading.state

@@ -1,13 +1,14 @@
 """Every family, join and PGI the whole way: transfer, train, validate, export and infer."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
 
 from rgbt_deploy import BackendError, InputError, RGBTEngine, evaluate, export, load_model, save_model, train
-from rgbt_deploy.data.synthetic import make_scene
+from rgbt_deploy.data.synthetic import CLASS_NAMES, make_scene
 from rgbt_deploy.export.targets import builder_for
 from rgbt_deploy.nn.config import ModelConfig
 from rgbt_deploy.nn.joins import JOINS
@@ -50,6 +51,25 @@ def test_every_family_trains_exports_and_infers(quick, tmp_path, network, option
     np.testing.assert_allclose(np.sort(found.boxes, 0), np.sort(expected.boxes, 0), atol=0.05)
     np.testing.assert_allclose(found.scores, expected.scores, atol=1e-3)
     assert found.placement.inner.height == (64 if "rtdetr" in network else 48), "RT-DETR's frames are stretched"
+
+
+@pytest.mark.parametrize(("network", "join"), [("rtdetr-r50", "tfb"), ("yolov3-tiny", "ctf"), ("yolov3-tiny", "cft")])
+def test_transformers_export_in_float16_and_keep_a_batchs_pairs_apart(network, join, tmp_path):
+    options = {"format": "onnx", "fp16": True, "dynamic": True, "imgsz": (128, 160), "output": tmp_path}
+    rgbs, irs = zip(*(make_scene(seed, (128, 160))[:2] for seed in range(2)))
+    with RGBTEngine(export(narrow_model(network, "mid", join=join), **options).files["onnx"], device="cpu") as engine:
+        for together, *pair in zip(engine.infer_batch(rgbs, irs, conf=0, max_det=20), rgbs, irs):
+            np.testing.assert_allclose(together.scores, engine.infer(*pair, conf=0, max_det=20).scores, rtol=1e-3)
+
+
+@pytest.mark.parametrize("network", ["yolov10n", "rtdetr-r50"])
+def test_mcf_trains_through_a_frozen_head_with_its_own_loss(quick, tmp_path, network):
+    source = narrow_model(network, "ir")
+    source.spec = replace(source.spec, class_names=CLASS_NAMES)
+    save_model(source, start := tmp_path / "start.pt")
+    model = load_model(train("mcf", **quick, weights=start, output=tmp_path / "run").last)
+    torch.testing.assert_close(model.head.state_dict(), source.head.state_dict(), atol=0, rtol=0)
+    assert model.get_parameter("aux.joins.0.zero.weight").any()
 
 
 @pytest.mark.parametrize("network", NETWORKS[1:])

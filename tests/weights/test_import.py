@@ -8,9 +8,10 @@ import torch
 
 from rgbt_deploy import ModelFileError, RGBTEngine, export, load_model, save_model
 from rgbt_deploy.nn.heads import flatten_levels
+from rgbt_deploy.nn.joins import CFT, NiN
 from rgbt_deploy.weights.importer import import_checkpoint
 from rgbt_deploy.weights.layers import Unsupported
-from rgbt_deploy.weights.unpickle import read_archive
+from rgbt_deploy.weights.unpickle import Stub, read_archive
 from tests.models import FAMILY_CHECKPOINTS, lively_model
 from tests.shared import YOLO11_CHECKPOINTS, assert_parity, parity_cases, shared, unpack_checkpoint
 
@@ -79,6 +80,41 @@ def test_the_branches_that_only_train_give_the_papers_logits(name, key, tmp_path
         _, auxiliary = model(rgb[None], torch.from_numpy(stored["ir"] / np.float32(255))[None, None])
     found = flatten_levels([torch.cat(level, 1) for level in auxiliary])
     np.testing.assert_allclose(found, stored[key], atol=1e-3, rtol=0)
+
+
+def stub(kind, module=None, **state):
+    """A layer as a checkpoint would hold it. Parts of `module` take the names that its blocks say they have there."""
+    layer = type("Stub", (Stub,), {"kind": kind})()
+    names, parts = getattr(module, "stored_names", {}), module.named_children() if module else ()
+    layer.state = state | {"_modules": {names.get(name, name): stub(type(part).__name__, part) for name, part in parts}}
+    layer.state["_parameters"] = dict(module.named_parameters(recurse=False)) if module else {}
+    return layer
+
+
+@pytest.mark.parametrize("join", ["add", "nin", "cft"])
+def test_joins_with_no_sample_file_are_found_at_the_papers_indices(stored, join):
+    checkpoint, old = stored("yolo11n-mid-tfb")
+    taps = [[6, 16], [8, 18], [10, 20]]
+    if join == "cft":
+        layers = [old[index] for index in (0, 1, *range(2, 7), 11, *range(12, 17))]
+        for width, stage in ((128, 7), (128, 9), (256, None)):
+            at = len(layers)
+            ends = [6, 12] if at == 13 else [at - 3, at - 1]
+            layers += [stub("GPT", CFT(width, width, 1), f=ends)]
+            layers += [stub("Add2", f=[end, at], index=index) for index, end in enumerate(ends)]
+            for index, start in enumerate((stage, stage + 10) if stage else ()):
+                old[start].state["f"] = at + 1 + index
+                layers += old[start : start + 2]
+        taps = [[14, 15], [21, 22], [28, 29]]
+        for layer in old[24:]:
+            layer.state["f"] = [source + 9 * (source > 0) for source in np.atleast_1d(layer["f"]).tolist()]
+    else:
+        layers = old[:21]
+    for width, sources in zip((128, 128, 256), taps):
+        layers.append(stub("NiN", NiN(width, width), f=sources) if join == "nin" else stub("ADD", f=sources, a=0.5))
+    layers += old[24:]
+    checkpoint["model"]["model"].state["_modules"] = {str(index): layer for index, layer in enumerate(layers)}
+    assert (import_checkpoint(checkpoint, "m.pt", None).config.join, len(layers)) == (join, 48 if join == "cft" else 39)
 
 
 def test_the_papers_miswired_yolov7_mid_is_refused_by_name(stored):
