@@ -11,7 +11,9 @@ import pytest
 from torch import nn
 
 from rgbt_deploy import BackendError, ExportError, InputError, RGBTEngine, export
+from rgbt_deploy.export.native import tune
 from rgbt_deploy.export.native.compiler import compile_variants
+from rgbt_deploy.export.native.fuse import fuse, keep_all
 from rgbt_deploy.export.native.lower import lower
 from rgbt_deploy.export.native.program import make_program
 from rgbt_deploy.export.native.tiles import KNOWN_GPUS, candidates
@@ -29,14 +31,18 @@ from tests.shared import assert_parity, shared, unpack_checkpoint
 triton = pytest.importorskip("triton")
 
 
-def compiled(model, size, fp16=False, batch=1):
+def keep_none(network, proposals):
+    return [False] * len(proposals)
+
+
+def compiled(model, size, fp16=False, batch=1, judge=keep_all):
     source = prepare_source(model, [], fp16=fp16, imgsz=size, batch=batch)
     spec = source.metadata.spec
-    return source, spec, make_program(lower(source.graph.graph, spec), spec)
+    return source, spec, make_program(fuse(lower(source.graph.graph, spec), fp16, judge), spec)
 
 
-def assert_matches_onnx_runtime(model, size, fp16=False, batch=1, **options):
-    source, spec, program = compiled(model, size, fp16, batch)
+def assert_matches_onnx_runtime(model, size, fp16=False, batch=1, judge=keep_all, **options):
+    source, spec, program = compiled(model, size, fp16, batch, judge)
     pairs = [(frames(*size, seed)[0], frames(*size, seed + 9)[0]) for seed in range(batch)]
     each = [network_inputs(spec, make_pair(spec, *pair)) for pair in pairs]
     inputs = {name: np.concatenate([one[name] for one in each]) for name in each[0]}
@@ -106,6 +112,32 @@ def test_float32_matches_closely_at_a_size_that_no_tile_divides():
     assert_matches_onnx_runtime(lively_model(), (96, 96), choose=fewest_steps)
 
 
+@pytest.mark.parametrize("share", [0, 0.5])
+def test_any_choice_of_fusions_gives_the_same_result(share):
+    rng = random.Random(0)
+
+    def judge(network, proposals):
+        return [rng.random() < share for _ in proposals]
+
+    model = narrow_model("yolo11n", "mid-p3")
+    assert_matches_onnx_runtime(model, (32, 96), batch=1 + bool(share), judge=judge, choose=fewest_steps)
+
+
+def test_the_tuner_keeps_a_fusion_only_if_it_times_faster(monkeypatch, tmp_path):
+    def measure(program, contests, gpu):
+        return {
+            key: [3.0 if call.constants.get("FIRST_KERNEL") else 1.0] * len(tiles)
+            for key, (call, tiles) in contests.items()
+        }
+
+    monkeypatch.setenv("RGBT_CACHE", str(tmp_path))
+    monkeypatch.setattr(tune, "_measure", measure)
+    source, spec, _ = compiled(lively_model(), (64, 64), fp16=True)
+    network = fuse(lower(source.graph.graph, spec), True, tune.Tuner(KNOWN_GPUS[90], spec).judge)
+    kernels = {call.kernel for call in make_program(network, spec).calls}
+    assert not any(getattr(op, "first", None) for op in network.ops) and not kernels & {"repeat", "decode"}
+
+
 def test_trained_weights_match_in_float16():
     assert_matches_onnx_runtime(shared("weights/best.pt"), (64, 96), fp16=True, choose=fewest_steps)
 
@@ -120,8 +152,18 @@ def test_other_tiles_and_batches_give_the_same_result(rank):
 
 @pytest.fixture(scope="module")
 def headline():
-    """The program of YOLO11n mid-P3 at 512x640."""
+    """The program of YOLO11n mid-P3 at 512x640, with no optional fusion."""
+    return compiled(lively_model(), (512, 640), fp16=True, judge=keep_none)[2]
+
+
+@pytest.fixture(scope="module")
+def fused():
     return compiled(lively_model(), (512, 640), fp16=True)[2]
+
+
+def test_fusion_cuts_launches_and_bytes(headline, fused):
+    assert len(fused.calls) <= len(headline.calls) - 20
+    assert sum(call.bytes_moved for call in fused.calls) < 0.85 * sum(call.bytes_moved for call in headline.calls)
 
 
 def test_concatenations_cost_no_launch_and_branches_get_their_own_lanes(headline):
@@ -131,12 +173,15 @@ def test_concatenations_cost_no_launch_and_branches_get_their_own_lanes(headline
 
 
 @pytest.mark.parametrize("arch", [87, 89, 90])
-def test_every_kind_of_kernel_compiles_and_fits(headline, arch, tmp_path):
+def test_every_kind_of_kernel_compiles_and_fits(headline, fused, arch, tmp_path):
     gpu, kinds = KNOWN_GPUS[arch], {}
     for call in headline.calls:
         c = call.constants
         traits = c.get("KERNEL"), bool(c.get("RESIDUAL_STEP")), bool(c.get("Y2_STEP")), c.get("CHANNELS") == 3
         kinds[(call.kernel, *traits)] = candidates(call, gpu, 1)[0]
+    for call in fused.calls:
+        parts = tuple(bool(call.constants.get(name)) for name in ("COARSE_CHANNELS", "FIRST_KERNEL", "TAIL_CHANNELS"))
+        kinds.setdefault((*parts, call.constants.get("DECODE")), candidates(call, gpu, 1)[0])
     single = compiled(small_model(), (64, 96))[2].calls[1]
     kernels = compile_variants([*kinds.values(), candidates(single, gpu, 1)[0]], arch)
     assert {kernel.name for kernel in kernels.values()} >= {
@@ -160,7 +205,7 @@ def other_calls():
     """One of each kind of call that YOLO11 does not make."""
     kinds = {}
     for network in ("yolo12l", "ppyoloe-s", "yolov3-tiny", "yolov6n", "yolov9t"):
-        for call in compiled(narrow_model(network, "rgb"), (256, 320), fp16=True)[2].calls:
+        for call in compiled(narrow_model(network, "rgb"), (256, 320), fp16=True, judge=keep_none)[2].calls:
             c = call.constants
             traits = {
                 call.kernel: call.kernel in ("mean", "gate"),

@@ -1,7 +1,7 @@
 """The native compiler: an ONNX graph to fused Triton kernels, compiled ahead of time into one .rgbt file.
 
-lower.py fuses nodes into operations, schedule.py orders them and places their maps, program.py makes kernel calls of
-them, tiles.py and tune.py choose tile shapes, and compiler.py makes cubins.
+lower.py turns nodes into operations, fuse.py joins some, schedule.py orders them and places their maps, program.py
+makes kernel calls of them, tiles.py and tune.py choose tile shapes, and compiler.py makes cubins.
 """
 
 import re
@@ -12,10 +12,11 @@ from importlib.util import find_spec
 
 from rgbt_deploy.errors import BackendError, ExportError, InputError, install_hint
 from rgbt_deploy.export.native.compiler import compile_variants
+from rgbt_deploy.export.native.fuse import fuse, keep_all
 from rgbt_deploy.export.native.lower import lower
 from rgbt_deploy.export.native.program import make_program
 from rgbt_deploy.export.native.tiles import KNOWN_GPUS, candidates
-from rgbt_deploy.export.native.tune import fastest
+from rgbt_deploy.export.native.tune import Tuner
 from rgbt_deploy.export.source import Source
 from rgbt_deploy.export.targets import Builder
 from rgbt_deploy.kernels import pipeline_digest
@@ -59,10 +60,13 @@ def builder(arch: str | None) -> Builder:
 
 def build_engine(gpu: GPU, tuned: bool, source: Source) -> bytes:
     spec = source.metadata.spec
-    program = make_program(lower(source.graph.graph, spec), spec)
-    pipeline = compile_pipeline(gpu.arch)
-    choices = [candidates(call, gpu, spec.batch) for call in program.calls]
-    variants = fastest(program, choices, gpu) if tuned else [choice[0] for choice in choices]
+    network = lower(source.graph.graph, spec)
+    pipeline, tuner = compile_pipeline(gpu.arch), Tuner(gpu, spec) if tuned else None
+    program = make_program(fuse(network, spec.dtype == "float16", tuner.judge if tuner else keep_all), spec)
+    if tuner:
+        variants = [variant for _, variant in tuner.fastest(program)]
+    else:
+        variants = [candidates(call, gpu, spec.batch)[0] for call in program.calls]
     kernels = compile_variants(variants, gpu.arch)
     if (shared := max(kernel.shared for kernel in kernels.values())) > gpu.shared_memory:
         raise ExportError(f"A kernel needs {shared} bytes of shared memory, and {gpu.name} has {gpu.shared_memory}.")

@@ -108,6 +108,17 @@ class Decode(Op):
     first_anchor: int
 
 
+@dataclass(eq=False)
+class Fused(Op):
+    """A convolution and its neighbours in one launch. The parts keep their own maps, though some are never stored."""
+
+    main: Conv
+    coarse: Map | None = None  # upsampled, it stands for the first channels of `main`'s input
+    first: Conv | None = None  # depthwise
+    tail: Conv | None = None  # 1x1
+    decode: Decode | None = None
+
+
 @dataclass
 class Network:
     input: Map  # both frames: visible in channels 0 to 2, thermal from 3

@@ -41,6 +41,11 @@ def _power_of_two(value: int) -> int:
     return 1 << (value - 1).bit_length()
 
 
+def _side(value: int) -> int:
+    """Of the smallest matrix tile that spans so many elements."""
+    return max(_power_of_two(value), 16)
+
+
 def _variant(call: Call, blocks: dict[str, int], columns: int, warps: int, stages: int = 1, pixels: int = 0) -> Variant:
     # Without the alignment Triton loads one element at a time, which is several times slower.
     pointers = tuple((argument.dtype, math.gcd(argument.offset, 16)) for argument in call.arguments)
@@ -49,34 +54,36 @@ def _variant(call: Call, blocks: dict[str, int], columns: int, warps: int, stage
 
 
 def _conv(call: Call, gpu: GPU, batch: int) -> list[Variant]:
-    pixels, channels, depth = (call.constants[name] for name in ("PIXELS", "CHANNELS", "DEPTH"))
-    itemsize = np.dtype(call.arguments[0].dtype).itemsize
+    c, itemsize = call.constants, np.dtype(call.arguments[0].dtype).itemsize
+    pixels, channels, depth = c["PIXELS"], c["CHANNELS"], c["DEPTH"]
     sides = (16, 32, 64, 128) if itemsize == 2 else (16, 32, 64)  # float32 has no matrix unit, and needs registers
+    depths = (16, 32, 64, 128, 256) if itemsize == 2 else (16, 32)
+    tail = _side(c["TAIL_CHANNELS"]) if c["TAIL_CHANNELS"] else 0
+    whole = tail or c["FIRST_KERNEL"] or c["DECODE"] == "boxes"  # what is fused needs every channel in one tile
+    taps = max(c["FIRST_KERNEL"] ** 2, 1)  # loaded for each input
     shapes = []
-    for rows, columns in product(sides, sides):
-        if rows > max(_power_of_two(pixels), 16) or columns > max(_power_of_two(channels), 16):
+    for rows, columns in product(sides, [_side(channels)] if whole else sides):
+        if rows > _side(pixels) or columns > _side(channels):
             continue
-        blocks = batch * math.ceil(pixels / rows) * math.ceil(channels / columns)
-        options = []
-        for step in (16, 32, 64, 128, 256) if itemsize == 2 else (16, 32):
+        across, options = math.ceil(channels / columns), []
+        for step in depths:
             steps = math.ceil(depth / step)
-            stages = min(steps, 3)
-            shared = stages * (rows + columns) * step * itemsize
-            if (
-                step > max(_power_of_two(depth), 16)
-                or shared > gpu.shared_memory * 3 // 4
-                or (rows + columns) * step > 24576
-            ):
+            stages = min(steps, 3) if taps == 1 else 1  # computed inputs cannot be fetched ahead
+            shared = (stages * (rows + columns) * step + columns * tail) * itemsize
+            too_large = shared > gpu.shared_memory * 3 // 4 or (rows * taps + columns) * step > 24576
+            gathered = rows * step * (taps > 1)  # each needs a register per tap; more than 8 a thread spill
+            if gathered > 2048 or step > _side(depth) or c["COARSE_CHANNELS"] % step or too_large:
                 continue
             # A rough count of cycles: loads through the L2 cache, multiplications, a wait per step that blocks
             # sharing a multiprocessor hide from each other, and the epilogue.
-            waves = math.ceil(blocks / gpu.multiprocessors)
+            waves = math.ceil(batch * math.ceil(pixels / rows) * across / gpu.multiprocessors)
             together = min(waves, gpu.shared_memory // shared, 4)
-            work = step * ((rows + columns) * itemsize / 48 + rows * columns / 1024)
-            cycles = waves * (steps * work + (steps * 200 + 1000) / together + rows * columns / 8)
-            warps = 8 if rows * columns > 64 * 128 else 4 if rows * columns > 16 * 16 else 2
-            tile = {"BLOCK_M": rows, "BLOCK_N": columns, "BLOCK_K": step}
-            options.append((cycles, _variant(call, tile, math.ceil(channels / columns), warps, stages)))
+            work = step * ((rows * taps + columns) * itemsize / 48 + rows * columns / 1024)
+            cycles = waves * (steps * work + (steps * 200 + 1000) / together + rows * (columns + tail) / 8)
+            held = rows * (columns + tail)  # in registers
+            warps = 8 if held > 64 * 128 or gathered > 1024 else 4 if held > 16 * 16 else 2
+            tile = {"BLOCK_M": rows, "BLOCK_N": columns, "BLOCK_K": step, "BLOCK_TAIL": tail}
+            options.append((cycles, _variant(call, tile, across, warps, stages)))
         shapes.append(sorted(options)[:2])
     # Two depths each of five shapes, since the estimate is too rough to trust a narrow choice.
     return [variant for _, variant in sorted(option for shape in sorted(filter(None, shapes))[:5] for option in shape)]
@@ -96,7 +103,7 @@ def _per_pixel(call: Call, gpu: GPU, batch: int) -> list[Variant]:
 
 def _attention(call: Call, gpu: GPU, batch: int) -> list[Variant]:
     constants = call.constants
-    blocks = {f"BLOCK_{name}": max(_power_of_two(constants[name]), 16) for name in ("KEY", "VALUE")}
+    blocks = {f"BLOCK_{name}": _side(constants[name]) for name in ("KEY", "VALUE")}
     few = batch * constants["HEADS"] * constants["PIXELS"] < 64 * gpu.multiprocessors
     depths = (64, 128) if call.arguments[0].dtype == "float16" else (32,)
     columns = constants["HEADS"] * constants["PIXELS"] // constants["RUN"]
@@ -114,7 +121,7 @@ def _mean(call: Call, _gpu: GPU, _batch: int) -> list[Variant]:
 
 
 def _decode(call: Call, _gpu: GPU, _batch: int) -> list[Variant]:
-    columns = min(_power_of_two(call.constants["CLASSES"]), 32)
+    columns = min(_power_of_two(call.constants["ROWS"] - 4), 32)
     return [_variant(call, {"BLOCK_M": rows, "BLOCK_N": columns}, 1, rows // 16) for rows in (64, 16)]
 
 

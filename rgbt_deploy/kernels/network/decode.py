@@ -7,12 +7,42 @@ from rgbt_deploy.kernels.network.common import below, in_image
 
 
 @triton.jit
-def _distance(side: tl.tensor, wanted: tl.tensor, BINS: tl.constexpr) -> tl.tensor:
-    """The softmax-weighted mean bin of each row of addresses."""
-    bins = tl.arange(0, BINS)[None, :]
-    logits = tl.load(side[:, None] + bins, mask=wanted[:, None], other=0.0).to(tl.float32)
-    weights = tl.exp(logits - tl.max(logits, 1)[:, None])
-    return tl.sum(weights * bins.to(tl.float32), 1) / tl.sum(weights, 1)
+def write_boxes(
+    y: tl.tensor,
+    logits: tl.tensor,
+    pixel: tl.tensor,
+    pixel_ok: tl.tensor,
+    WIDTH: tl.constexpr,
+    CELL: tl.constexpr,
+    ROWS: tl.constexpr,
+    ANCHORS: tl.constexpr,
+) -> None:
+    """`logits` is (pixels, 4 x bins), for left, top, right and bottom. A distance is the softmax-weighted mean bin."""
+    BINS: tl.constexpr = logits.shape[1] // 4
+    sides = tl.reshape(logits, (logits.shape[0], 4, BINS))
+    weights = tl.exp(sides - tl.max(sides, 2)[:, :, None])
+    distances = tl.sum(weights * tl.arange(0, BINS).to(tl.float32)[None, None, :], 2) / tl.sum(weights, 2)
+    ends = tl.reshape(distances, (logits.shape[0], 2, 2))  # near and far, of x and y
+    shift = tl.sum(ends * (tl.arange(0, 2).to(tl.float32) - 0.5)[None, :, None], 1)
+
+    axis = tl.arange(0, 2)[None, :]
+    cell = tl.where(axis == 0, pixel % WIDTH, pixel // WIDTH).to(tl.float32)
+    centres = in_image(y, ROWS * ANCHORS) + (axis * ANCHORS + pixel)
+    tl.store(centres, (cell + 0.5 + shift) * CELL, mask=pixel_ok)
+    tl.store(centres + 2 * ANCHORS, tl.sum(ends, 1) * CELL, mask=pixel_ok)
+
+
+@triton.jit
+def write_scores(
+    y: tl.tensor,
+    logits: tl.tensor,
+    pixel: tl.tensor,
+    class_id: tl.tensor,
+    wanted: tl.tensor,
+    ROWS: tl.constexpr,
+    ANCHORS: tl.constexpr,
+) -> None:
+    tl.store(in_image(y, ROWS * ANCHORS) + ((4 + class_id) * ANCHORS + pixel), tl.sigmoid(logits), mask=wanted)
 
 
 @triton.jit
@@ -22,29 +52,24 @@ def decode(
     y: tl.tensor,
     PIXELS: tl.constexpr,
     WIDTH: tl.constexpr,
-    STRIDE: tl.constexpr,
+    CELL: tl.constexpr,
     BINS: tl.constexpr,
     BOX_STEP: tl.constexpr,
-    CLASSES: tl.constexpr,
     CLASS_STEP: tl.constexpr,
-    FIRST: tl.constexpr,
+    ROWS: tl.constexpr,
     ANCHORS: tl.constexpr,
     BLOCK_M: tl.constexpr,
     BLOCK_N: tl.constexpr,
 ) -> None:
-    pixel = tl.program_id(0) * BLOCK_M + tl.arange(0, BLOCK_M)
-    wanted = below(pixel, PIXELS, BLOCK_M)
-    column = in_image(y, (4 + CLASSES) * ANCHORS) + (FIRST + pixel)
-    sides = in_image(boxes, PIXELS * BOX_STEP) + pixel * BOX_STEP
-    for axis in tl.static_range(2):
-        near, far = _distance(sides + axis * BINS, wanted, BINS), _distance(sides + (axis + 2) * BINS, wanted, BINS)
-        cell = pixel % WIDTH if axis == 0 else pixel // WIDTH
-        tl.store(column + axis * ANCHORS, (cell.to(tl.float32) + 0.5 + (far - near) * 0.5) * STRIDE, mask=wanted)
-        tl.store(column + (axis + 2) * ANCHORS, (near + far) * STRIDE, mask=wanted)
+    pixel = (tl.program_id(0) * BLOCK_M + tl.arange(0, BLOCK_M))[:, None]
+    pixel_ok = below(pixel, PIXELS, BLOCK_M)
+    sides = in_image(boxes, PIXELS * BOX_STEP) + (pixel * BOX_STEP + tl.arange(0, 4 * BINS)[None, :])
+    write_boxes(y, tl.load(sides, mask=pixel_ok, other=0.0).to(tl.float32), pixel, pixel_ok, WIDTH, CELL, ROWS, ANCHORS)
 
-    logits = in_image(classes, PIXELS * CLASS_STEP) + pixel * CLASS_STEP
-    for step in range((CLASSES + BLOCK_N - 1) // BLOCK_N):
+    rows = in_image(classes, PIXELS * CLASS_STEP) + pixel * CLASS_STEP
+    for step in range((ROWS - 4 + BLOCK_N - 1) // BLOCK_N):
         class_id = (step * BLOCK_N + tl.arange(0, BLOCK_N))[None, :]
-        exists = wanted[:, None] & below(class_id, CLASSES, BLOCK_N)
-        scores = tl.sigmoid(tl.load(logits[:, None] + class_id, mask=exists, other=0.0).to(tl.float32))
-        tl.store(column[:, None] + (4 + class_id) * ANCHORS, scores, mask=exists)
+        wanted = pixel_ok & below(class_id, ROWS - 4, BLOCK_N)
+        write_scores(
+            y, tl.load(rows + class_id, mask=wanted, other=0.0).to(tl.float32), pixel, class_id, wanted, ROWS, ANCHORS
+        )
