@@ -11,7 +11,7 @@ from rgbt_deploy.errors import ModelFileError, require
 from rgbt_deploy.frames.rig import as_rig
 from rgbt_deploy.nn.build import build, parse_name
 from rgbt_deploy.nn.config import ModelConfig
-from rgbt_deploy.nn.fusion import FUSIONS, Detector
+from rgbt_deploy.nn.fusion import FUSIONS, MCF, Detector
 from rgbt_deploy.nn.tasks import split_task
 from rgbt_deploy.spec import Origin
 from rgbt_deploy.training.loss import loss_for
@@ -62,6 +62,17 @@ def _config(settings: Settings, source: Detector | None, classes: int) -> ModelC
     return replace(config, join=(settings.join or inherited.join).lower(), pgi=pgi)
 
 
+@torch.no_grad()
+def _show_other_sensor(model: MCF) -> None:
+    """Add the other sensor's grey picture to what the auxiliary branch sees. The joins keep the output unchanged.
+
+    From zero, as in the paper, this layer and the joins each wait for the other's gradient, and a short run ends
+    without having used the second sensor.
+    """
+    weight = model.aux.image.zero.get_parameter("weight")
+    weight[:, :, 1, 1] = 2 / weight.shape[1]  # the injection halves it
+
+
 def freeze_main(model: Detector) -> None:
     """Leave only MCF's auxiliary branch to be trained."""
     for name, part in model.named_children():
@@ -90,6 +101,8 @@ def starting_model(
             earlier = "" if source.spec.origin.source.startswith("imported") else f", from {source.spec.origin.source}"
             origin = Origin(f"fine-tuning of {name}{earlier}", source.spec.origin.licence)
             say(str(report))
+    if isinstance(model, MCF) and not isinstance(source, MCF):
+        _show_other_sensor(model)
     if origin.licence:
         say(f"The starting weights' licence is {origin.licence}. Checkpoints and exports record it.")
     if frozen:

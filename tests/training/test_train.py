@@ -87,7 +87,7 @@ def test_mcf_starts_as_its_source_and_leaves_it_bit_identical(quick, tmp_path, m
     found = weights_of(train(**arguments, output=tmp_path / "run").last)
     frozen = {name.replace("main.", "trunk."): tensor for name, tensor in found.items() if not name.startswith("aux.")}
     torch.testing.assert_close(frozen, source.state_dict(), atol=0, rtol=0)
-    assert all(found[f"aux.{name}.zero.weight"].any() for name in ("image", "joins.0", "joins.2"))
+    assert all(found[f"aux.{name}.zero.weight"][..., 0, 0].any() for name in ("image", "joins.0", "joins.2"))
 
     untrained = load_model(train(**arguments, lr=0, warmup_bias_lr=0, output=tmp_path / "still").last)
     frames = torch.rand(1, 3, 64, 64), torch.rand(1, 1, 64, 64)
