@@ -12,14 +12,15 @@ import rgbt_deploy
 from rgbt_deploy import export, save_model
 from rgbt_deploy.data.dataset import open_dataset
 from rgbt_deploy.data.synthetic import make_scene, write_scenes
+from rgbt_deploy.data.synthetic_tasks import write_task_scenes
 from tests.commands import run_command
 from tests.models import lively_model
 from tests.shared import ROOT
 
 PAGES = [ROOT / "README.md", ROOT / "models/README.md", *sorted(ROOT.glob("docs/*.md"))]
 SHORT_RUN = {"epochs": 1, "imgsz": 64, "batch": 4}
-# These need hardware, labels of another kind, or minutes. Their options are parsed, and other tests run the like.
-PARSED_ONLY = re.compile(r"/dev/video|rtsp://|--arch|--int8|-(seg|pose|cls)\b|rgbt-demo")
+# These need hardware or minutes. Their options are parsed, and other tests run the like.
+PARSED_ONLY = re.compile(r"/dev/video|rtsp://|--arch|--int8|rgbt-demo")
 
 
 def blocks(page):
@@ -29,7 +30,7 @@ def blocks(page):
 @pytest.fixture(scope="module")
 def stand_ins(tmp_path_factory):
     folder = tmp_path_factory.mktemp("manual")
-    data = write_scenes(folder, 4, 2)
+    data = write_scenes(folder, 4, 6)
     data.write_text(data.read_text().replace(open_dataset(data).class_names[0], "person"))
     for name in ("LLVIP", "FLIR"):
         write_scenes(folder / name, 4, 2)
@@ -69,6 +70,9 @@ def run_line(line):
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=lambda page: str(page.relative_to(ROOT)))
 def test_a_pages_commands_and_snippets_run(page, stand_ins, tmp_path, monkeypatch, no_gpu):
     monkeypatch.chdir(shutil.copytree(stand_ins, tmp_path / "work"))
+    if page.name == "tasks.md":
+        write_task_scenes(".", "segment", 4, 6)
+        shutil.copy("visible/0.png", "visible.png")
     train = rgbt_deploy.train
     monkeypatch.setattr(rgbt_deploy, "train", lambda *given, **named: train(*given, **named | SHORT_RUN), raising=False)
     names = {}

@@ -187,10 +187,11 @@ def test_a_cpu_only_torch_beside_a_gpu_is_an_error_unless_the_cpu_was_asked_for(
     assert choose_device("cpu").type == "cpu"
 
 
+@pytest.mark.gpu
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs PyTorch with a GPU")
 @pytest.mark.filterwarnings("error:Training goes on without a CUDA graph")
 @pytest.mark.parametrize("optimizer", ["adamw", "sgd"])
-def test_a_cuda_graph_trains_as_eager_steps_do(quick, tmp_path, optimizer):
+def test_a_cuda_graph_trains_as_eager_steps_do(quick, tmp_path, optimizer, real_gpu):
     arguments = quick | {"device": "cuda", "epochs": 8, "optimizer": optimizer, "lr": 1e-4, "amp": False}
     graph, eager = (train(**arguments, cuda_graph=on, output=tmp_path / str(on)).history for on in (True, False))
     assert [row["class"] for row in graph] == pytest.approx([row["class"] for row in eager], rel=0.1)
