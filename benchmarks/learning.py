@@ -2,7 +2,9 @@
 
 With --tasks, segmentation, pose and classification learn them instead, and are measured through ONNX Runtime.
 
-python -m benchmarks.learning [--tasks] [--epochs 10] [--json FILE]
+With --families, each family does, or those named, and then each join and PGI. --thin first cuts them down for a CPU.
+
+python -m benchmarks.learning [--tasks] [--families [NAME ...]] [--thin] [--imgsz 160] [--epochs 10] [--json FILE]
 """
 
 import argparse
@@ -10,12 +12,19 @@ import sys
 import tempfile
 from pathlib import Path
 
-from rgbt_deploy import evaluate, export, train
-from rgbt_deploy.data.synthetic import write_scenes
+import torch
+
+from rgbt_deploy import evaluate, export, save_model, train
+from rgbt_deploy.data.synthetic import CLASS_NAMES, write_scenes
 from rgbt_deploy.data.synthetic_tasks import write_task_scenes
 from rgbt_deploy.files import write_json
+from rgbt_deploy.nn.build import build
 from rgbt_deploy.nn.fusion import FUSIONS
+from rgbt_deploy.nn.joins import JOINS
 from rgbt_deploy.spec import TASKS
+from rgbt_deploy.training.loss import loss_for
+from rgbt_deploy.training.settings import Settings
+from tests.models import NETWORKS, narrow_config
 
 # For each task: the input's long side, and the figure that it must reach. Untrained, AP50 is 0 and top-1 a third.
 TASK_GOALS = {"segment": (160, "ap50", 0.5), "pose": (160, "ap50", 0.5), "classify": (64, "top1", 0.8)}
@@ -37,12 +46,53 @@ def learn_tasks(epochs: int, json: str | None) -> None:
         sys.exit(f"Not learnt: {', '.join(behind)}")
 
 
+FAMILY_GOAL = 0.2  # AP50; untrained it is 0
+FAMILY_RUNS: dict[str, tuple[str, str, dict]] = {
+    **{network: (network, "mid-p3", {}) for network in NETWORKS},
+    **{join: ("yolo11n", "mid", {"join": join}) for join in JOINS if join != "concat"},
+    "pgi": ("yolo11n", "mid-p3", {"pgi": True}),
+}
+
+
+def _thin_start(network: str, fusion: str, options: dict, path: Path) -> dict:
+    """Settings that train from scratch a copy with no layer's width above about 256, and one unit in each block."""
+    torch.manual_seed(0)
+    model = build(narrow_config(network, fusion, 256, **options), CLASS_NAMES)
+    (loss := loss_for(model.head)).start_fresh()
+    save_model(model, path)
+    return {"weights": path, "lr": Settings().peak_lr * getattr(loss, "pace", 1)}
+
+
+def learn_families(names: list[str], thin: bool, json: str | None, **settings: int) -> None:
+    results = {}
+    with tempfile.TemporaryDirectory() as folder:
+        data = write_scenes(folder)
+        for name in names or FAMILY_RUNS:
+            network, fusion, options = FAMILY_RUNS[name]
+            start = _thin_start(network, fusion, options, Path(folder, "start.pt")) if thin else {}
+            given = settings | options | start | {"val_every": 100_000, "quiet": True, "output": Path(folder, name)}
+            last = train(f"{network}-{fusion}", data, **given).history[-1]
+            results[name] = {"thin": thin, **settings, "ap50": round(last["ap50"], 3), "ap": round(last["ap"], 3)}
+            print(name, results[name], flush=True)
+            if json:
+                write_json(json, results)
+    if behind := [name for name, row in results.items() if row["ap50"] < FAMILY_GOAL]:
+        sys.exit(f"Not learnt: {', '.join(behind)}")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--epochs", type=int, default=10)
     parser.add_argument("--json")
     parser.add_argument("--tasks", action="store_true")
+    parser.add_argument("--families", nargs="*", choices=FAMILY_RUNS, metavar="NAME")
+    parser.add_argument("--thin", action="store_true", help="with --families")
+    parser.add_argument("--imgsz", type=int, default=160, help="with --families")
+    parser.add_argument("--batch", type=int, default=16, help="with --families")
     options = parser.parse_args()
+    if options.families is not None:
+        settings = {name: getattr(options, name) for name in ("epochs", "imgsz", "batch")}
+        return learn_families(options.families, options.thin, options.json, **settings)
     if options.tasks:
         return learn_tasks(options.epochs, options.json)
     results = {}
