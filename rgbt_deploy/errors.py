@@ -42,7 +42,7 @@ _PACKAGES = {
     "cuda": "cuda-bindings nvidia-cuda-nvrtc-cu12",
     "native": "triton joblib",
     "tensorrt": "tensorrt",
-    "train": "torch onnxscript huggingface-hub",
+    "train": "torch onnxscript huggingface-hub scipy",
 }
 
 
