@@ -51,6 +51,16 @@ def choose_device(name: str) -> torch.device:
     return torch.device("cuda", ordinal)
 
 
+def spare_cores(pixels: int) -> None:
+    """Use half of a CPU's threads for a step of this many pixels, if it is a small one.
+
+    oneDNN's gradient kernels spin while they wait for each other. Once two threads share a core, as they do on a busy
+    machine, that adds seconds to every step. The rule ignores the load, since the threads decide the rounding.
+    """
+    if pixels < 2_000_000 and "OMP_NUM_THREADS" not in os.environ:
+        torch.set_num_threads(max(torch.get_num_threads() // 2, 1))
+
+
 @contextmanager
 def worker_on(name: str) -> Iterator[Worker]:
     """Set up this process's device and process group, and put everything back afterwards."""
@@ -60,7 +70,7 @@ def worker_on(name: str) -> Iterator[Worker]:
         if joins:  # the others wait while the first process validates
             nccl = device.type == "cuda" and distributed.is_nccl_available()
             distributed.init_process_group("nccl" if nccl else "gloo", timeout=timedelta(hours=2))
-        torch.backends.cudnn.benchmark = True
+        torch.backends.cudnn.benchmark, threads = True, torch.get_num_threads()
         try:
             yield Worker(device, distributed.get_rank() if count > 1 else 0, count)
         except torch.cuda.OutOfMemoryError as error:
@@ -69,5 +79,6 @@ def worker_on(name: str) -> Iterator[Worker]:
             ) from error
         finally:
             torch.backends.cudnn.benchmark = tuned
+            torch.set_num_threads(threads)
             if joins:
                 distributed.destroy_process_group()

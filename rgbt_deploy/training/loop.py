@@ -20,7 +20,7 @@ from rgbt_deploy.errors import InputError, RGBTError
 from rgbt_deploy.nn.fusion import Detector
 from rgbt_deploy.training import runs
 from rgbt_deploy.training.augment import MAX_TARGETS, plan_batch
-from rgbt_deploy.training.devices import Worker
+from rgbt_deploy.training.devices import Worker, spare_cores
 from rgbt_deploy.training.feed import DeviceFeed, HostFeed
 from rgbt_deploy.training.frames import Frames
 from rgbt_deploy.training.loss import loss_for
@@ -62,7 +62,9 @@ class Loop:
         )
         self.feed: HostFeed | DeviceFeed = HostFeed(spec.inputs)
         self._slots = None
-        if device.type != "cpu":
+        if device.type == "cpu":
+            spare_cores(self.frames.batch * math.prod(self.frames.size))
+        else:
             graph = settings.cuda_graph and workers == 1 and getattr(loss_for(self.model.head), "capturable", True)
             self.feed = DeviceFeed(spec.inputs, device, graph)
             self._slots = min(max(4 * max(len(sample.labels) for sample in samples), 1), MAX_TARGETS)
