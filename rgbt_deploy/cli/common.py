@@ -1,5 +1,6 @@
 """What the commands share: options, printing, and turning our errors into one message and exit status 2."""
 
+import io
 import os
 import sys
 from collections.abc import Callable, Sequence
@@ -63,6 +64,10 @@ def run(command: Callable[..., Any], arguments: Sequence[str] | None = None, nam
     # Before cv2 is imported. Its warnings would come on top of our one message, and can quote a URL's password.
     os.environ.setdefault("OPENCV_LOG_LEVEL", "SILENT")
     os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")
+    # Before torch is imported. Threads that spin for one that has no core make it many times slower on a busy machine.
+    os.environ.setdefault("GOMP_SPINCOUNT", "2000")
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a class name must not crash a terminal that cannot show it
+        sys.stdout.reconfigure(errors="backslashreplace")
     app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
     app.command()(command)
     lists = [p.opts[0] for p in typer.main.get_command(app).params if getattr(p, "multiple", False)]

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 from rgbt_deploy.cli import common
-from rgbt_deploy.cli.train import tune_torch
 from rgbt_deploy.errors import InputError, require
 
 if TYPE_CHECKING:
@@ -41,7 +40,6 @@ def command(
     device: common.Device = "auto",
 ) -> None:
     """Generate day and night scenes, train a small model on them, export it, detect, and time it. No downloads."""
-    tune_torch()
     torch = require("torch", "The demo", "train")
     require("onnxruntime", "The demo", "cpu")
     from rgbt_deploy import RGBTEngine, evaluate, export, train

@@ -1,6 +1,5 @@
 """rgbt-train"""
 
-import os
 from pathlib import Path
 from typing import Annotated
 
@@ -9,12 +8,6 @@ from typer import Argument, Option
 from rgbt_deploy.cli import common
 from rgbt_deploy.cli.val import Data, Labels, LabelsOn
 from rgbt_deploy.errors import InputError
-
-
-def tune_torch() -> None:
-    """Call before torch is imported. It changes the environment, which a command may do and a library may not."""
-    # Threads that spin while they wait for one that has no core make training many times slower on a busy machine.
-    os.environ.setdefault("GOMP_SPINCOUNT", "2000")
 
 
 def command(
@@ -43,7 +36,6 @@ def command(
     modality: common.Modality = None,
 ) -> None:
     """Train a detector on pairs of visible and thermal frames."""
-    tune_torch()
     from rgbt_deploy.training.settings import checked
     from rgbt_deploy.training.train import train
 
