@@ -96,10 +96,14 @@ def main() -> None:
         for title, path, frames, engine_options, options in cases(folder, pair):
             with RGBTEngine(path, device="cpu", **engine_options) as engine:
                 stages = engine.stage_times(*frames, 15, **options)
-            results["stages_ms"][title] = found = {stage: round(1e3 * median(each), 2) for stage, each in stages.items()}
+            results["stages_ms"][title] = found = {
+                stage: round(1e3 * median(each), 2) for stage, each in stages.items()
+            }
             print(f"{title:<40} {found}")
         for title, arguments in commands(folder).items():
-            run = partial(subprocess.run, [sys.executable, "-m", "rgbt_deploy", *arguments], check=True, capture_output=True)
+            run = partial(
+                subprocess.run, [sys.executable, "-m", "rgbt_deploy", *arguments], check=True, capture_output=True
+            )
             results["command_seconds"][title] = seconds = round(min(_milliseconds(run) for _ in range(2)) / 1e3, 2)
             print(f"{title:<40} {seconds} s")
     write_json(output, {"machine": Machine("cpu").describe(), **results})
