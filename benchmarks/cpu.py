@@ -15,8 +15,8 @@ import cv2
 import numpy as np
 import onnxruntime
 
-from benchmarks.gpu import DATA
-from rgbt_deploy import RGBTEngine, Rig, export
+from benchmarks.gpu import DATA, RIG
+from rgbt_deploy import RGBTEngine, export
 from rgbt_deploy.files import write_json
 from rgbt_deploy.frames.images import read_image
 from rgbt_deploy.frames.pair import make_pair, network_inputs
@@ -55,13 +55,12 @@ def cases(folder: Path, pair: Any) -> Iterator[tuple[str, Path, Any, dict[str, A
         thermal = cv2.resize(pair[1], ir[::-1])
         return cv2.resize(pair[0], rgb[::-1]), 7000 + 4 * thermal.astype(np.uint16) if counts else thermal
 
-    rig = Rig(((2.05, 0.02, 300), (-0.02, 2.05, 20), (0, 0, 1)), (1080, 1920), (512, 640))
     yield "480x640, 10 objects", model, pair, {}, {}
     yield "the same, float16 file", folder / "half.onnx", pair, {}, {}
     yield "the same, .pt file", WEIGHTS, pair, {}, {}
     yield "120x160", model, sized((120, 160), (120, 160)), {}, {}
     yield "2160x3840, both", model, sized((2160, 3840), (2160, 3840)), {}, {}
-    yield "1080x1920, 16-bit 512x640, a rig", model, sized((1080, 1920), (512, 640), True), {"rig": rig}, {}
+    yield "1080x1920, 16-bit 512x640, a rig", model, sized((1080, 1920), (512, 640), True), {"rig": RIG}, {}
     yield "no objects", model, pair, {}, {"conf": 1.0}
     yield "every anchor a candidate", model, pair, {}, {"conf": 0.0}
     yield "the same, up to 10,000 boxes", model, pair, {}, {"conf": 0.0, "max_det": 10_000}

@@ -29,6 +29,7 @@ from rgbt_deploy.runtime.describe import describe_file
 from rgbt_deploy.runtime.latency import measure, time_calls
 
 DATA = Path(os.environ.get("RGBT_TEST_DATA", "../shared"))
+RIG = Rig(((2.05, 0.02, 300), (-0.02, 2.05, 20), (0, 0, 1)), (1080, 1920), (512, 640))
 HEADLINE = "yolo11n-mid-p3"
 OURS = {"native": "native", "TensorRT": "engine", "ONNX Runtime CUDA": "onnx"}
 # For the headline model on an H100, at 512x640 and a batch of one. Each is an upper limit.
@@ -54,9 +55,8 @@ def _stage_us(engine: RGBTEngine, pair: Any, stage: str, runs: int, **options: A
 
 def _real_cameras(path: Path, pair: Any, runs: int) -> dict[str, Any]:
     """1920x1080 beside 16-bit 640x512 through a rig, at 30 pairs a second."""
-    rig = Rig(((2.05, 0.02, 300), (-0.02, 2.05, 20), (0, 0, 1)), (1080, 1920), (512, 640))
     large = cv2.resize(pair[0], (1920, 1080)), 7000 + 4 * cv2.resize(pair[1], (640, 512)).astype(np.uint16)
-    with RGBTEngine(path, rig=rig) as engine:
+    with RGBTEngine(path, rig=RIG) as engine:
         paced = measure(engine, *large, min(runs, 150), fps=30)
         return {"rig_preprocess_us": _stage_us(engine, large, "preprocess", runs), "rig_paced": asdict(paced)}
 

@@ -8,7 +8,7 @@ from rgbt_deploy.errors import BackendError, RGBTError, require
 from rgbt_deploy.export.targets import builder_for
 from rgbt_deploy.runtime.bench.jetson import Jetson
 from rgbt_deploy.runtime.cuda.device import describe_gpu
-from rgbt_deploy.runtime.cuda.driver import cu
+from rgbt_deploy.runtime.cuda.driver import driver_version
 from rgbt_deploy.runtime.cuda.nvrtc import compile_pipeline
 from rgbt_deploy.runtime.trt import find_tensorrt
 
@@ -34,12 +34,12 @@ def _onnx_on_cpu() -> str:
 
 
 def _gpu() -> str:
-    gpu, driver = describe_gpu(), cu.DriverGetVersion()
-    return f"{gpu.name}, sm_{gpu.arch}, CUDA {driver // 1000}.{driver % 1000 // 10} driver"
+    gpu, (major, minor) = describe_gpu(), driver_version()
+    return f"{gpu.name}, sm_{gpu.arch}, CUDA {major}.{minor} driver"
 
 
 def _kernels() -> None:
-    needed, driver = compile_pipeline(describe_gpu().arch).cuda, cu.DriverGetVersion() // 1000
+    needed, driver = compile_pipeline(describe_gpu().arch).cuda, driver_version()[0]
     if needed > driver:
         raise BackendError(
             f"NVRTC is CUDA {needed} and the driver {driver}. Run: pip install nvidia-cuda-nvrtc-cu{driver}"

@@ -10,7 +10,7 @@ from rgbt_deploy.errors import ModelFileError
 from rgbt_deploy.kernels import pipeline_digest
 from rgbt_deploy.runtime.backends import Loaded, Request
 from rgbt_deploy.runtime.cuda.device import Device, Pointer, launch
-from rgbt_deploy.runtime.cuda.driver import cu
+from rgbt_deploy.runtime.cuda.driver import cu, driver_version
 from rgbt_deploy.runtime.gpu import GPUPipeline
 from rgbt_deploy.runtime.native_file import Kernel, NativeFile
 from rgbt_deploy.runtime.network import DeviceNetwork
@@ -64,7 +64,7 @@ def load(request: Request) -> Loaded:
     file = NativeFile.read(path)
     spec, built = file.metadata.spec, file.metadata.built
     with Device(request.ordinal).opening() as device:
-        gpu, driver = device.gpu, cu.DriverGetVersion() // 1000
+        gpu, driver = device.gpu, driver_version()[0]
         if built["arch"] != gpu.arch:
             raise ModelFileError(
                 f"{path} was built for sm_{built['arch']} ({built.get('gpu')}), but this GPU is sm_{gpu.arch} "

@@ -14,7 +14,7 @@ from rgbt_deploy.runtime.bench.jetson import Jetson
 from rgbt_deploy.runtime.bench.nvml import Card
 from rgbt_deploy.runtime.bench.reading import Reading
 from rgbt_deploy.runtime.cuda.device import describe_gpu
-from rgbt_deploy.runtime.cuda.driver import cu
+from rgbt_deploy.runtime.cuda.driver import driver_version
 
 _LIBRARIES = (
     "numpy",
@@ -47,9 +47,9 @@ class Machine:
         }
         if self.ordinal is not None:
             with suppress(BackendError):  # torch can use a GPU without cuda-bindings
-                gpu, driver = describe_gpu(self.ordinal), cu.DriverGetVersion()
+                gpu, (major, minor) = describe_gpu(self.ordinal), driver_version()
                 found |= {"gpu": gpu.name, "arch": f"sm_{gpu.arch}", "multiprocessors": gpu.multiprocessors}
-                versions["cuda driver"] = f"{driver // 1000}.{driver % 1000 // 10}"
+                versions["cuda driver"] = f"{major}.{minor}"
         found |= self._sensors.describe() if self._sensors else {}
         return {"name": found.get("board") or found.get("gpu") or found["cpu"], **found, "versions": versions}
 

@@ -42,3 +42,9 @@ def _explain(call: str, error: str) -> str:
 
 
 cu = _Driver()
+
+
+def driver_version() -> tuple[int, int]:
+    """The newest CUDA that the driver supports, as major and minor."""
+    major, rest = divmod(cu.DriverGetVersion(), 1000)
+    return major, rest // 10
