@@ -1,7 +1,7 @@
 """The driver functions that the runtime calls, with the rules that NVIDIA documents for them.
 
 Queued work runs only when something waits for it, and a graph's nodes run in a random order that its edges allow, so a
-missing wait gives a wrong result. New memory is full of NaN and is fenced. A broken rule is kept in `faults`.
+missing wait gives a wrong result. New memory is full of NaN. A broken rule is kept in `faults`.
 """
 
 import ctypes
@@ -19,12 +19,13 @@ from pathlib import Path
 
 import numpy as np
 
-from rgbt_deploy.export import native
-from rgbt_deploy.export.native import compiler, tune
-from rgbt_deploy.kernels import pipeline_source
-from tests.emulator.interpret import random_order, run_variant
+from rgbt_deploy.export.native import tune
+from tests.emulator.machine.code import disassemble, image_size
+from tests.emulator.machine.memory import POISON, GlobalMemory
+from tests.emulator.machine.run import run
+from tests.emulator.machine.threads import Launch
 
-INVALID_VALUE, PRIMARY, FENCE = 1, 0xC0, 256
+INVALID_VALUE, PRIMARY, ALIGNMENT = 1, 0xC0, 256
 ATTRIBUTES = {75: 8, 76: 9, 16: 2, 97: 99 << 10, 18: 0}  # sm_89 with two multiprocessors
 WITHOUT_CONTEXT = ("Init", "Device", "Driver", "CtxPush", "CtxGet", "Pointer")
 UNSAFE_IN_CAPTURE = ("MemAlloc", "MemFree", "MemHostAlloc", "MemFreeHost", "StreamSynchronize", "EventSynchronize")
@@ -42,6 +43,16 @@ class Stream:
     capture: list | None = None  # the work of the capture that it is part of
 
 
+def random_order(before, random):
+    """Indices in a random order in which each follows those in `before[index]`."""
+    order, waiting = [], dict(enumerate(map(set, before)))
+    while waiting:
+        ready = [index for index, needs in waiting.items() if needs.isdisjoint(waiting)]
+        order.append(random.choice(ready))
+        del waiting[order[-1]]
+    return order
+
+
 def put(address, value, kind=c_uint64):
     kind.from_address(address).value = value
 
@@ -50,27 +61,17 @@ class Driver:
     """Arguments are 64-bit unless a default value gives their type."""
 
     def __init__(self, folder):
-        (folder / "pipeline.cu").write_text(pipeline_source())
-        source, library = Path(__file__).with_name("host.cpp"), folder / "libcuda.so.1"
-        flags = "-std=c++17 -O2 -ffp-contract=off -fno-strict-aliasing -shared -fPIC -Wl,-soname,libcuda.so.1"
-        subprocess.run(["g++", *flags.split(), f"-I{folder}", source, "-o", library], check=True)
+        source, library = Path(__file__).with_name("libcuda.c"), folder / "libcuda.so.1"
+        subprocess.run(["cc", "-shared", "-fPIC", "-Wl,-soname,libcuda.so.1", source, "-o", library], check=True)
         self.host = ctypes.CDLL(str(library))
-        self.host.bind_kernel.restype, self.host.run_kernel.restype = c_void_p, ctypes.c_bool
         self.faults, self.calls, self.random = [], Counter(), random.Random(0)
         self.memory, self.handles, self.numbers = {}, {}, itertools.count(0x1000)
-        self.legacy, self.retained, self.variants = Stream(), 0, {}
+        self.legacy, self.retained = Stream(), 0
         self.version = 13000
         self.lock, self.thread, self.callbacks = threading.RLock(), threading.local(), {}
         self.resolver = ctypes.CFUNCTYPE(c_void_p, c_char_p)(self.resolve)
         c_void_p.in_dll(self.host, "resolve").value = ctypes.cast(self.resolver, c_void_p).value
-        native.compile_variants = tune.compile_variants = self.compile_variants
         tune.CHAIN = tune.TRIALS = 1
-
-    def compile_variants(self, variants, arch):
-        """Really compile, and remember what each cubin came from, since the interpreter runs in its place."""
-        kernels = compiler.compile_variants(variants, arch)
-        self.variants |= {kernel.cubin: (variant, kernel) for variant, kernel in kernels.items()}
-        return kernels
 
     def resolve(self, symbol):
         name = symbol.decode().removeprefix("cu")
@@ -177,10 +178,10 @@ class Driver:
 
     def allocate(self, out, size, pinned):
         assert size > 0
-        block = np.full(size + 3 * FENCE, 0xFF, np.uint8)
-        block = block[-block.ctypes.data % 256 :][: size + 2 * FENCE]
-        put(out, address := block.ctypes.data + FENCE)
-        self.memory[address] = {"block": block, "size": size, "pinned": pinned, "context": self.stack()[-1]}
+        block = np.full(size + ALIGNMENT, POISON, np.uint8)
+        block = block[-block.ctypes.data % ALIGNMENT :][:size]
+        put(out, address := block.ctypes.data)
+        self.memory[address] = {"bytes": block, "size": size, "pinned": pinned, "context": self.stack()[-1]}
 
     def MemAlloc(self, out, size):
         self.allocate(out, size, False)
@@ -190,8 +191,7 @@ class Driver:
 
     def MemFree(self, address):
         self.CtxSynchronize()
-        block = self.memory.pop(address)["block"]
-        assert (block[:FENCE] == 0xFF).all() and (block[-FENCE:] == 0xFF).all(), "a kernel wrote out of bounds"
+        del self.memory[address]
 
     MemFreeHost = MemFree
 
@@ -273,13 +273,12 @@ class Driver:
         self.queue(stream, lambda: [nodes[index].action() for index in order])
 
     def ModuleLoadData(self, out, image):
-        assert ctypes.string_at(image, 4) == b"\x7fELF"
-        known = (cubin for cubin in self.variants if ctypes.string_at(image, 64) == cubin[:64])
-        origin = next((self.variants[cubin] for cubin in known if ctypes.string_at(image, len(cubin)) == cubin), None)
-        self.create(out, {"origin": origin, "functions": []})
+        cubin = ctypes.string_at(image, image_size(ctypes.string_at(image, 64)))
+        self.create(out, {"kernels": disassemble(cubin), "functions": []})
 
     def ModuleGetFunction(self, out, module, name=c_char_p):
-        function = {"name": name, "origin": self.handles[module]["origin"], "shared": 48 << 10}
+        code = self.handles[module]["kernels"][name.decode()]
+        function = {"code": code, "shared": (48 << 10) - code.shared}
         self.handles[module]["functions"].append(held := ctypes.py_object(function))
         put(out, ctypes.addressof(held))
 
@@ -291,18 +290,14 @@ class Driver:
         self, handle, gx=c_uint, gy=c_uint, gz=c_uint, bx=c_uint, by=c_uint, bz=c_uint, shared=c_uint, stream=c_uint64,
         values=c_uint64, extra=c_uint64,
     ):  # fmt: skip
-        function, sides = ctypes.py_object.from_address(handle).value, (c_uint * 6)(gx, gy, gz, bx, by, bz)
-        assert min(sides) > 0 and bx * by * bz <= 1024 and max(gy, gz) < 65536 and shared <= function["shared"]
-        if function["origin"]:
-            variant, kernel = function["origin"]
-            assert (function["name"].decode(), bx, shared) == (kernel.name, 32 * variant.warps, kernel.shared)
-            pointers = [c_uint64.from_address(at).value for at in (c_uint64 * kernel.parameters).from_address(values)]
-            self.queue(stream, lambda: run_variant(variant, (gx, gy, gz), pointers[: len(variant.pointers)]))
-            return
-        bound = c_void_p(self.host.bind_kernel(function["name"], c_void_p(values)))
-        assert bound, f"there is no kernel {function['name']}"
+        function = ctypes.py_object.from_address(handle).value
+        code, threads = function["code"], bx * by * bz
+        assert min(gx, gy, gz, threads) > 0 and threads <= 1024 and max(gy, gz) < 65536 and shared <= function["shared"]
+        assert threads * code.registers <= 1 << 16, "too many registers for one block"
+        places = (c_uint64 * len(code.parameters)).from_address(values)
+        arguments = [ctypes.string_at(at, size) for at, (_, size) in zip(places, code.parameters)]  # copied at once
+        launch = Launch((gx, gy, gz), (bx, by, bz), shared, arguments)
+        self.queue(stream, lambda: run(code, launch, self.global_memory()))
 
-        def run():
-            assert self.host.run_kernel(bound, sides), "the threads of a block disagreed about a barrier"
-
-        self.queue(stream, run)
+    def global_memory(self):
+        return GlobalMemory({address: each["bytes"] for address, each in self.memory.items()})
