@@ -9,7 +9,7 @@ from rgbt_deploy.export.targets import builder_for
 from rgbt_deploy.runtime.bench.jetson import Jetson
 from rgbt_deploy.runtime.cuda.device import describe_gpu
 from rgbt_deploy.runtime.cuda.driver import driver_version
-from rgbt_deploy.runtime.cuda.nvrtc import compile_pipeline
+from rgbt_deploy.runtime.cuda.nvrtc import compile_pipeline, nvrtc_version
 from rgbt_deploy.runtime.trt import find_tensorrt
 
 
@@ -60,7 +60,7 @@ def _build_native() -> str:
         arch, how = "sm_87", "for another machine, with --arch"
     builder_for("native", arch)
     compile_pipeline(int(arch[3:]))
-    return f"Triton {metadata.version('triton')}, {how}"
+    return "NVRTC {}.{}, {}".format(*nvrtc_version(int(arch[3:])), how)
 
 
 def _build_tensorrt() -> str:

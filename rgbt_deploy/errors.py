@@ -40,7 +40,6 @@ class GPUError(RGBTError):
 _PACKAGES = {
     "cpu": "onnxruntime",
     "cuda": "cuda-bindings nvidia-cuda-nvrtc-cu12",
-    "native": "triton joblib",
     "tensorrt": "tensorrt",
     "train": "torch onnxscript huggingface-hub scipy",
 }

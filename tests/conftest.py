@@ -7,7 +7,6 @@ import pytest
 
 from rgbt_deploy import BackendError
 
-os.environ["TRITON_INTERPRET"] = "1"  # for this process; the compiler's workers still compile
 os.environ.setdefault("OMP_NUM_THREADS", "1")  # tests run side by side, and busy-waiting threads starve each other
 EMULATOR = pytest.StashKey()
 
@@ -99,7 +98,7 @@ def onnx_file(models):
 
 @pytest.fixture(scope="session")
 def small_onnx(tmp_path_factory):
-    """A network of a few layers in float16, for batches of up to 3 at 64x96: quick even in the interpreter."""
+    """A network of a few layers in float16, for batches of up to 3 at 64x96."""
     from rgbt_deploy import export
     from tests.models import small_model
 

@@ -16,7 +16,7 @@ SUFFIXES = {"onnx": ".onnx", "engine": ".engine", "native": ".rgbt"}
 
 
 class Builder(NamedTuple):
-    build: Callable[[Source], bytes]
+    build: Callable[[Source, list[str]], bytes]  # which may add notes for the user
     cannot_run: str | None = None  # why this machine cannot check the file
 
 
@@ -38,7 +38,7 @@ def builder_for(format: str, arch: str | None = None, dla: int | None = None) ->
 
         return native_builder(arch)
     missing = None if find_spec("onnxruntime") else "ONNX Runtime is not installed"
-    return Builder(lambda source: source.graph.SerializeToString(), missing)
+    return Builder(lambda source, notes: source.graph.SerializeToString(), missing)
 
 
 def _stem(source: Path | None, output: PathLike | None) -> str:
@@ -114,7 +114,7 @@ def write_targets(source: Source, targets: list[Target], notes: list[str]) -> di
     with ExitStack() as finished:
         for target in targets:
             try:
-                data = target.builder.build(source)
+                data = target.builder.build(source, notes)
             except UnsupportedOperator as error:
                 if target.required or len(targets) == 1:
                     raise

@@ -32,7 +32,7 @@ def _load_timings(config: Any, stored: bytes) -> Any:
     return timings
 
 
-def build_plan(trt: TensorRT, gpu: GPU | None, dla: int | None, source: Source) -> bytes:
+def build_plan(trt: TensorRT, gpu: GPU | None, dla: int | None, source: Source, _notes: list[str]) -> bytes:
     spec = source.metadata.spec
     # A TensorRT-RTX plan is compiled for its GPU as it loads; a classic one is tied to the GPU that built it.
     tied_to = gpu if trt.flavour == CLASSIC else None

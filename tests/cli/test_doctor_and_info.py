@@ -18,7 +18,7 @@ def test_doctor_says_what_runs_and_how_to_get_the_rest(capsys, monkeypatch, no_g
 
 
 def test_doctor_spots_what_pip_breaks_on_jetpack_6(tmp_path, monkeypatch):
-    versions = {"numpy": "2.2.6", "cuda-bindings": "13.0.1", "opencv-python-headless": "4.12", "triton": "3.6"}
+    versions = {"numpy": "2.2.6", "cuda-bindings": "13.0.1", "opencv-python-headless": "4.12"}
     monkeypatch.setattr(doctor, "_installed", versions.__contains__)
     monkeypatch.setattr(doctor.metadata, "version", versions.get)
     first, *_, last = doctor.examine(board(tmp_path, ORIN_NANO))

@@ -169,7 +169,7 @@ def test_an_onnx_source_is_never_overwritten(onnx_file, no_gpu):
 def test_a_board_exports_and_runs_without_torch(onnx_file, tmp_path):
     script = f"""
 import sys
-sys.modules["torch"] = sys.modules["triton"] = None
+sys.modules["torch"] = None
 from rgbt_deploy import RGBTEngine, export
 from rgbt_deploy.frames.probe import probe_frames
 path = export({str(onnx_file)!r}, format="onnx", fp16=True, output={str(tmp_path)!r}).files["onnx"]

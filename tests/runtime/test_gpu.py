@@ -244,7 +244,10 @@ def altered(native_file, folder, change):
     [
         (lambda file: file.metadata.built.update(arch=53), r"built for sm_53.*this GPU is sm_\d+.*rgbt-export"),
         (lambda file: file.metadata.built.update(cuda=99), "CUDA 99 kernels"),
-        (lambda file: setattr(file, "weights", bytes(64) + file.weights[64:]), "does not compute what its source did"),
+        (
+            lambda file: setattr(file, "weights", bytes(512) + file.weights[512:]),
+            "does not compute what its source did",
+        ),
     ],
 )
 def test_an_engine_that_would_be_wrong_here_is_refused_as_it_loads(native_file, tmp_path, change, message):

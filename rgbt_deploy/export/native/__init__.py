@@ -1,28 +1,27 @@
-"""The native compiler: an ONNX graph to fused Triton kernels, compiled ahead of time into one .rgbt file.
+"""The native compiler: an ONNX graph to fused CUDA kernels, compiled ahead of time into one .rgbt file.
 
-lower.py turns nodes into operations, fuse.py joins some, schedule.py orders them and places their maps, program.py
-makes kernel calls of them, tiles.py and tune.py choose tile shapes, and compiler.py makes cubins.
+docs/architecture.md follows a network through its steps.
 """
 
 import re
 from dataclasses import replace
 from functools import partial
-from importlib import metadata
-from importlib.util import find_spec
 
-from rgbt_deploy.errors import BackendError, ExportError, InputError, install_hint
-from rgbt_deploy.export.native.compiler import compile_variants
-from rgbt_deploy.export.native.fuse import fuse, keep_all
+from rgbt_deploy.errors import BackendError, InputError
+from rgbt_deploy.export.native.compiler import compile_sources
+from rgbt_deploy.export.native.gpus import KNOWN_GPUS
 from rgbt_deploy.export.native.lower import lower
+from rgbt_deploy.export.native.passes import simplify
+from rgbt_deploy.export.native.plan import Planner, likeliest_calls
 from rgbt_deploy.export.native.program import make_program
-from rgbt_deploy.export.native.tiles import KNOWN_GPUS, candidates
-from rgbt_deploy.export.native.tune import Tuner
+from rgbt_deploy.export.native.tune import fastest_calls
 from rgbt_deploy.export.source import Source
 from rgbt_deploy.export.targets import Builder
 from rgbt_deploy.kernels import pipeline_digest
 from rgbt_deploy.runtime.cuda.device import GPU, describe_gpu
+from rgbt_deploy.runtime.cuda.driver import driver_version
 from rgbt_deploy.runtime.cuda.nvrtc import compile_pipeline, nvrtc_version
-from rgbt_deploy.runtime.native_file import Launch, NativeFile
+from rgbt_deploy.runtime.native_file import NativeFile
 
 _JETPACK6_ARCH = 87
 
@@ -44,8 +43,6 @@ def builder(arch: str | None) -> Builder:
         if named is None:
             raise BackendError(f"{error} To build for another machine's GPU, name it, like --arch sm_87.") from error
         present = None
-    if not (find_spec("triton") and find_spec("joblib")):
-        raise BackendError(f"Building a native engine needs Triton, on Linux. {install_hint('native')}")
     gpu = named or present
     assert gpu is not None
     runs_here = present is not None and present.arch == gpu.arch
@@ -53,47 +50,58 @@ def builder(arch: str | None) -> Builder:
         raise BackendError(
             "JetPack 6 loads only CUDA 12 kernels. Install that compiler: pip install nvidia-cuda-nvrtc-cu12"
         )
+    if gpu.arch < min(KNOWN_GPUS):
+        raise BackendError(f"The native engine needs sm_{min(KNOWN_GPUS)} or newer, and {gpu.name} is sm_{gpu.arch}.")
+    compiler = nvrtc_version(gpu.arch)[0]
+    if runs_here and compiler > (driver := driver_version()[0]):
+        raise BackendError(
+            f"NVRTC is CUDA {compiler} and the driver {driver}. Run: pip install nvidia-cuda-nvrtc-cu{driver}"
+        )
     return Builder(
         partial(build_engine, gpu, named is None), None if runs_here else f"this machine has no sm_{gpu.arch} GPU."
     )
 
 
-def build_engine(gpu: GPU, tuned: bool, source: Source) -> bytes:
-    spec = source.metadata.spec
+def _planner(source: Source, float_type: str, gpu: GPU) -> Planner:
+    spec = source.metadata.spec.with_dtype(float_type)
     network = lower(source.graph.graph, spec)
-    pipeline, tuner = compile_pipeline(gpu.arch), Tuner(gpu, spec) if tuned else None
-    program = make_program(fuse(network, spec.dtype == "float16", tuner.judge if tuner else keep_all), spec)
-    if tuner:
-        variants = [variant for _, variant in tuner.fastest(program)]
-    else:
-        variants = [candidates(call, gpu, spec.batch)[0] for call in program.calls]
-    kernels = compile_variants(variants, gpu.arch)
-    if (shared := max(kernel.shared for kernel in kernels.values())) > gpu.shared_memory:
-        raise ExportError(f"A kernel needs {shared} bytes of shared memory, and {gpu.name} has {gpu.shared_memory}.")
+    simplify(network)
+    return Planner(network, gpu, spec)
 
-    numbers = {variant: number for number, variant in enumerate(kernels)}
+
+def build_engine(gpu: GPU, tuned: bool, source: Source, notes: list[str] | None = None) -> bytes:
+    given = source.metadata.spec
+    planner = _planner(source, "float16" if given.int8 else given.dtype, gpu)
+    spec, network, pipeline = planner.spec, planner.network, compile_pipeline(gpu.arch)
+    overflows = not source.metadata.reference.noise  # in float16
+    if notes is not None and spec.dtype == "float32" and not overflows:
+        gain = planner.cycles() / _planner(source, "float16", gpu).cycles()
+        notes.append(
+            f"The native engine is float32, which cannot use the tensor cores. With --fp16 its network would be about "
+            f"{gain:.1f} times as fast, by the compiler's estimate."
+        )
+    calls = fastest_calls(planner) if tuned else likeliest_calls(planner)
+    program = make_program(calls, network.input, spec)
+    compiled = compile_sources(program.sources, gpu.arch)
     built = {
-        "tool": "Triton",
-        "version": metadata.version("triton"),
+        "tool": "NVRTC",
+        "version": "{}.{}".format(*nvrtc_version(gpu.arch)),
         "gpu": gpu.name,
         "arch": gpu.arch,
-        "cuda": max(pipeline.cuda, *(kernel.cuda for kernel in kernels.values())),
+        "cuda": pipeline.cuda,
         "tuned": tuned,
-        "launches": len(variants),
-        "bytes_moved": sum(call.bytes_moved for call in program.calls),
+        "launches": len(calls),
+        "bytes_moved": program.bytes_moved,
     }
     return NativeFile(
-        metadata=replace(source.metadata, built=built).for_storage(),
-        launches=[
-            Launch(numbers[variant], variant.grid, [argument.offset for argument in call.arguments], *call.turn)
-            for call, variant in zip(program.calls, variants)
-        ],
-        kernels=list(kernels.values()),
+        metadata=replace(source.metadata, spec=spec, built=built).for_storage(),
+        launches=program.launches,
+        kernels=[compiled[each].kernel for each in program.sources],
         input_offset=program.input_offset,
-        input_channels=program.input_channels,
+        input_channels=network.frame_channels,
         predictions_offset=program.predictions_offset,
         weights_offset=program.weights_offset,
-        weights=bytes(program.weights),
+        weights=program.weights,
         pipeline_digest=pipeline_digest(),
         pipeline_cubin=pipeline.code,
     ).to_bytes()

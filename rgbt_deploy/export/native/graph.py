@@ -31,9 +31,17 @@ class Graph:
         for node in graph.node:
             if node.op_type == "Constant":
                 self.constants[node.output[0]] = numpy_helper.to_array(attributes(node)["value"])
+            elif node.op_type in ("QuantizeLinear", "DequantizeLinear") and node.input[0] in self.constants:
+                self.constants[node.output[0]] = self._rescaled(node)
             self.producers |= dict.fromkeys(node.output, node)
             for name in node.input:
                 self.readers[name].append(node)
+
+    def _rescaled(self, node: NodeProto) -> np.ndarray:
+        """Quantised weights stay floats here. They are whole multiples of their scale, which packing finds again."""
+        values = self.constants[node.input[0]].astype(np.float32)
+        scales = self.constant(node, 1).astype(np.float32).reshape(-1, *[1] * (values.ndim - 1))
+        return np.rint(values / scales).clip(-127, 127) if node.op_type == "QuantizeLinear" else values * scales
 
     def constant(self, node: NodeProto, index: int) -> np.ndarray:
         if index >= len(node.input) or node.input[index] not in self.constants:

@@ -1,4 +1,4 @@
-"""The native compiler's view of a network: maps, and the operations that will each be one kernel launch."""
+"""The native compiler's view of a network: maps, and operations on them."""
 
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -8,118 +8,143 @@ import numpy as np
 
 @dataclass(eq=False)
 class Map:
-    """An NHWC map. One that is `within` another is a slice of that one's channels, so concatenation costs nothing."""
+    """An NHWC map. There is no concatenation: a convolution reads a list of maps.
+
+    Kernels move channels 16 bytes at a time, so a map may have more than the network gave it. Those have zero weights.
+    """
 
     height: int
     width: int
-    channels: int
-    within: "Map | None" = None
-    offset: int = 0
+    real: np.ndarray  # for each channel, whether the network has it
+    first: int = 0  # the channel of its operation's result at which it starts
+    scale: float = 0.0  # an int8 map's step. The others have the network's float type
+    repeats: "Map | None" = None  # it is never stored, but read from this map of half its height and width
+
+    @property
+    def channels(self) -> int:
+        return len(self.real)
+
+    @property
+    def size(self) -> tuple[int, int]:
+        return self.height, self.width
 
     @property
     def pixels(self) -> int:
         return self.height * self.width
 
     @property
-    def buffer(self) -> "Map":
-        return self.within.buffer if self.within else self
+    def stored(self) -> "Map":
+        return self.repeats or self
 
-    @property
-    def start(self) -> int:
-        """Its first channel in its buffer."""
-        return self.offset + self.within.start if self.within else 0
+    def dtype(self, float_type: str) -> np.dtype:
+        return np.dtype("int8" if self.scale else float_type)
 
-    def part(self, offset: int, channels: int) -> "Map":
-        return Map(self.height, self.width, channels, self, offset)
-
-    def overlaps(self, other: "Map") -> bool:
-        return self.buffer is other.buffer and -self.channels < self.start - other.start < other.channels
+    def pixel_bytes(self, float_type: str) -> int:
+        return self.channels * self.dtype(float_type).itemsize
 
 
-class Window(NamedTuple):
+class Taps(NamedTuple):
+    """One axis of a window."""
+
     kernel: int
     stride: int
     pad: int
 
-    def output(self, x: Map, channels: int) -> Map:
-        height, width = ((side + 2 * self.pad - self.kernel) // self.stride + 1 for side in (x.height, x.width))
-        return Map(height, width, channels)
+    def outputs(self, inputs: int) -> int:
+        return (inputs + 2 * self.pad - self.kernel) // self.stride + 1
 
 
-@dataclass(eq=False)
-class Op:
-    inputs: list[Map]
-    outputs: list[Map]
+class Window(NamedTuple):
+    y: Taps
+    x: Taps
 
-
-@dataclass(eq=False)
-class Conv(Op):
-    """Inputs: the map, then the residual if any. Its output channels are dealt in order to one or two outputs."""
-
-    window: Window
-    weights: np.ndarray  # (out, in or 1, kernel, kernel) float32
-    bias: np.ndarray
-    depthwise: bool
-    activation: str = ""
+    @classmethod
+    def square(cls, kernel: int, stride: int, pad: int) -> "Window":
+        return cls(Taps(kernel, stride, pad), Taps(kernel, stride, pad))
 
     @property
-    def bare(self) -> bool:
-        """Whether it has one output and no residual, so that more can be folded into it."""
-        return len(self.inputs) == len(self.outputs) == 1
+    def taps(self) -> int:
+        return self.y.kernel * self.x.kernel
+
+    def output_size(self, x: Map) -> tuple[int, int]:
+        return self.y.outputs(x.height), self.x.outputs(x.width)
 
 
-@dataclass(eq=False)
-class MaxPool(Op):
+POINT = Window.square(1, 1, 0)
+
+
+class Decode(NamedTuple):
+    """A convolution's result is logits, which go to the predictions."""
+
+    part: str  # "box" or "scores"
+    cell: int  # the level's stride
+    first_anchor: int
+
+
+@dataclass(eq=False, kw_only=True)
+class Op:
+    """Its result has a size and channels. Each output is some of those channels, as floats or as int8."""
+
+    inputs: list[Map]
+    size: tuple[int, int]
+    channels: int
+    outputs: list[Map] = field(default_factory=list)
+    residual: Map | None = None  # added last
+
+    @property
+    def reads(self) -> list[Map]:
+        return [*self.inputs, self.residual] if self.residual else self.inputs
+
+
+@dataclass(eq=False, kw_only=True)
+class Windowed(Op):
+    """Each pixel of the result needs only a window of the inputs, so several of these can share a launch."""
+
     window: Window
+    activation: str = ""
+
+
+@dataclass(eq=False, kw_only=True)
+class Weighted(Windowed):
+    weights: np.ndarray  # (channels, input channels, y, x), float32
+    bias: np.ndarray
+
+
+class Conv(Weighted):
+    """It multiplies in int8 if its inputs are int8."""
+
+    decode: Decode | None = None
+
+
+class Depthwise(Weighted):
+    """Its weights have one input channel."""
+
+
+@dataclass(eq=False, kw_only=True)
+class MaxPool(Windowed):
     zero_padded: bool = False  # whether it sees zeros beyond the map, and not nothing
 
 
-@dataclass(eq=False)
-class Repeat(Op):
-    """An input with factor x factor times the output's channels gives each repeat its own: depth to space."""
-
-    factor: int
-
-
-@dataclass(eq=False)
 class Mean(Op):
-    """Each output pixel is the mean of an equal run of input pixels."""
+    """Each pixel of the result is the mean of an equal run of the input's."""
 
 
-@dataclass(eq=False)
 class Gate(Op):
     """Inputs: a map, and a map of one pixel to multiply it by."""
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, kw_only=True)
 class Attention(Op):
+    """Inputs: queries, keys and values, each with one head's channels after another's."""
+
     heads: int
-    key: int
-    value: int
     scale: float
     runs: int  # of consecutive pixels, each attending only to itself
-
-
-@dataclass(eq=False)
-class Decode(Op):
-    """Inputs: one level's box and class logits. It writes the predictions, which are not a Map."""
-
-    stride: int
-    first_anchor: int
-
-
-@dataclass(eq=False)
-class Fused(Op):
-    """A convolution and its neighbours in one launch. The parts keep their own maps, though some are never stored."""
-
-    main: Conv
-    coarse: Map | None = None  # upsampled, it stands for the first channels of `main`'s input
-    first: Conv | None = None  # depthwise
-    tail: Conv | None = None  # 1x1
-    decode: Decode | None = None
 
 
 @dataclass
 class Network:
     input: Map  # both frames: visible in channels 0 to 2, thermal from 3
+    float_type: str
     ops: list[Op] = field(default_factory=list)
+    frame_channels: int = 0  # as preprocessing packs them. `input` may see two of those pixels as one

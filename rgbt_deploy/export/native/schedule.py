@@ -1,34 +1,58 @@
-"""When each operation may run, and where each buffer lives.
+"""When each launch may run, and where each map lives.
 
 Branches that do not depend on each other go on different lanes (streams), which the captured graph runs side by side.
 Memory is reused only where the data flow already orders the two uses, so reuse never holds a branch up.
 """
 
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, Protocol, TypeVar
 
-from rgbt_deploy.export.native.ir import Map, Network, Op
+from rgbt_deploy.export.native.ir import Map
 
 ALIGNMENT = 256
+Key = TypeVar("Key")
+
+
+class Task(Protocol):
+    """A launch, by the maps that it reads from global memory and writes to it."""
+
+    @property
+    def reads(self) -> list[Map]: ...
+
+    @property
+    def writes(self) -> list[Map]: ...
 
 
 class Turn(NamedTuple):
     lane: int
-    after: list[int]  # operations on other lanes to wait for
+    after: list[int]  # launches on other lanes to wait for
 
 
 def aligned(size: int) -> int:
     return -(-size // ALIGNMENT) * ALIGNMENT
 
 
-def ancestry(ops: list[Op]) -> list[set[int]]:
-    """For each operation, all that must finish before it starts."""
+def pack_ranges(sizes: dict[Key, int], coexist: Callable[[Key, Key], bool]) -> tuple[dict[Key, int], int]:
+    """An offset for each size, and the total. Those that never coexist may overlap."""
+    offsets: dict[Key, int] = {}
+    for key in sorted(sizes, key=lambda key: -sizes[key]):
+        taken = sorted((offset, offset + sizes[other]) for other, offset in offsets.items() if coexist(key, other))
+        offset = 0
+        for start, end in taken:
+            if offset + sizes[key] > start:
+                offset = max(offset, end)
+        offsets[key] = offset
+    return offsets, max((offsets[key] + sizes[key] for key in offsets), default=0)
+
+
+def ancestry(tasks: Sequence[Task]) -> list[set[int]]:
+    """For each launch, all that must finish before it starts."""
     ancestors: list[set[int]] = []
-    written: dict[Map, list[tuple[int, Map]]] = {}
-    for index, op in enumerate(ops):
-        direct = {writer for x in op.inputs for writer, y in written.get(x.buffer, []) if x.overlaps(y)}
+    writers: dict[Map, int] = {}
+    for index, task in enumerate(tasks):
+        direct = {writers[x] for x in task.reads if x in writers}
         ancestors.append(direct.union(*(ancestors[writer] for writer in direct)))
-        for y in op.outputs:
-            written.setdefault(y.buffer, []).append((index, y))
+        writers |= dict.fromkeys(task.writes, index)
     return ancestors
 
 
@@ -36,7 +60,7 @@ def assign_lanes(ancestors: list[set[int]]) -> list[Turn]:
     turns, tails = [], list[int]()
     for index, before in enumerate(ancestors):
         direct = before.difference(*(ancestors[other] for other in before))
-        # Only a lane whose last operation must precede this one anyway, or the lane would add a false dependency.
+        # Only a lane whose last launch must precede this one anyway, or the lane would add a false dependency.
         free = [lane for lane, tail in enumerate(tails) if tail in before]
         lane = max(free, key=lambda lane: (tails[lane] in direct, -lane), default=len(tails))
         turns.append(Turn(lane, sorted(direct - set(tails[lane : lane + 1]))))
@@ -44,27 +68,20 @@ def assign_lanes(ancestors: list[set[int]]) -> list[Turn]:
     return turns
 
 
-def place_buffers(network: Network, ancestors: list[set[int]], element_bytes: int) -> tuple[dict[Map, int], int]:
-    """Each buffer's offset in one arena, and the arena's size. `element_bytes` counts the whole batch."""
-    users: dict[Map, set[int]] = {network.input: {-1}}  # never finished with, so that the network can run again
-    finished_first: dict[Map, set[int]] = {network.input: set()}  # what precedes every write to a buffer
-    for index, op in enumerate(network.ops):
-        for x in (*op.inputs, *op.outputs):
-            users.setdefault(x.buffer, set()).add(index)
-        for y in op.outputs:
-            finished_first[y.buffer] = finished_first.get(y.buffer, ancestors[index]) & ancestors[index]
+def place_maps(
+    tasks: Sequence[Task], ancestors: list[set[int]], size_of: Callable[[Map], int]
+) -> tuple[dict[Map, int], int]:
+    """Each map's offset in one arena, and the arena's size."""
+    users: dict[Map, set[int]] = {}
+    finished_first: dict[Map, set[int]] = {}  # what precedes the write to a map
+    for index, task in enumerate(tasks):
+        for x in (*task.reads, *task.writes):
+            users.setdefault(x, set()).add(index)
+        finished_first |= dict.fromkeys(task.writes, ancestors[index])
 
-    sizes = {buffer: aligned(buffer.pixels * buffer.channels * element_bytes) for buffer in users}
-    offsets: dict[Map, int] = {}
-    for buffer in sorted(sizes, key=lambda buffer: -sizes[buffer]):
-        taken = sorted(
-            (offset, offset + sizes[other])
-            for other, offset in offsets.items()
-            if not (users[other] <= finished_first[buffer] or users[buffer] <= finished_first[other])
-        )
-        offset = 0
-        for start, end in taken:
-            if offset + sizes[buffer] > start:
-                offset = max(offset, end)
-        offsets[buffer] = offset
-    return offsets, max(offsets[buffer] + sizes[buffer] for buffer in offsets)
+    def coexist(a: Map, b: Map) -> bool:
+        if a not in finished_first or b not in finished_first:  # the frames stay, so that the network can run again
+            return True
+        return not (users[a] <= finished_first[b] or users[b] <= finished_first[a])
+
+    return pack_ranges({x: aligned(size_of(x)) for x in users}, coexist)

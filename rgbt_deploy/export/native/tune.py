@@ -1,93 +1,105 @@
-"""Choosing tiles and fusions by timing them on the GPU. Timings are cached by layer shape."""
+"""Choosing launches and tilings by timing them on the GPU. Timings are cached by the kernels' text."""
 
 import hashlib
 import json
+import math
 from contextlib import suppress
-from dataclasses import replace
-from importlib import metadata, resources
 
 import numpy as np
 
-from rgbt_deploy.export.native.compiler import compile_variants
-from rgbt_deploy.export.native.fuse import Proposal
-from rgbt_deploy.export.native.ir import Network, Op
-from rgbt_deploy.export.native.program import Call, Program, make_program
-from rgbt_deploy.export.native.tiles import Variant, candidates
+from rgbt_deploy.export.native.calls import Call
+from rgbt_deploy.export.native.compiler import compile_sources
+from rgbt_deploy.export.native.ir import Map
+from rgbt_deploy.export.native.plan import Planner, cheapest
 from rgbt_deploy.files import cache_dir, write_cache
+from rgbt_deploy.kernels import network_source
 from rgbt_deploy.runtime.backends.native import LoadedKernel
 from rgbt_deploy.runtime.cuda.device import GPU, Device, Stopwatch
-from rgbt_deploy.runtime.native_file import Kernel
+from rgbt_deploy.runtime.cuda.nvrtc import nvrtc_version
 from rgbt_deploy.spec import ModelSpec
 
 CHAIN = 20  # launches in a timed graph: as in an engine, no launch waits for the CPU
 TRIALS = 4
+_LAUNCH_WEIGHTS = (1, 0.3, 3)  # the estimate's plan, then those with shorter chains and with longer ones
+_TOLERANCE = 0.1  # of the largest result. Tilings differ only by rounding
 
 
 def _digest(*parts: object) -> str:
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:24]
 
 
-def _kernel_sources() -> list[bytes]:
-    folder = resources.files("rgbt_deploy.kernels.network")
-    return sorted(file.read_bytes() for file in folder.iterdir() if file.name.endswith(".py"))
+def _noise(x: Map, spec: ModelSpec) -> np.ndarray:
+    """Zeros would run faster than real data does, and prove nothing."""
+    sample = np.random.default_rng(0).random(65521) * (127 if x.scale else 1)
+    return np.resize(sample.astype(x.dtype(spec.dtype)), spec.batch * x.pixels * x.channels)
 
 
-def _seconds(device: Device, watch: Stopwatch, kernel: Kernel, grid: tuple[int, ...], addresses: list[int]) -> float:
-    if kernel.shared > device.gpu.shared_memory:
-        return float("inf")
-    loaded = LoadedKernel(device, kernel)
-
-    def chain() -> None:
-        for _ in range(CHAIN):
-            loaded.launch(grid, addresses, device.stream)
-
-    graph = device.capture(chain)
-    return min(watch.seconds(graph) for _ in range(TRIALS)) / CHAIN
+def _agree(found: list[np.ndarray], expected: list[np.ndarray]) -> bool:
+    return all(np.abs(a - b).max() <= _TOLERANCE * np.abs(b).max() for a, b in zip(found, expected))
 
 
-def _measure(program: Program, contests: dict[str, tuple[Call, list[Variant]]], gpu: GPU) -> dict[str, list[float]]:
-    kernels = compile_variants((variant for _, variants in contests.values() for variant in variants), gpu.arch)
-    # Noise for the maps, since zeros run faster than real data does.
-    noise = np.random.default_rng(0).random(1 << 16).astype(program.calls[0].arguments[0].dtype).view(np.uint8)
-    memory = np.concatenate([np.resize(noise, program.weights_offset), np.frombuffer(program.weights, np.uint8)])
-    device, times = Device(), {}
+def _time_contest(device: Device, calls: list[Call], spec: ModelSpec) -> list[float]:
+    """Seconds for each way to do one launch. One whose results are not the first's takes for ever."""
+    inputs, watch = {x: device.upload(_noise(x, spec)) for x in calls[0].reads}, Stopwatch(device)
+    shapes = [(spec.batch * y.pixels * y.channels, y.dtype(spec.dtype)) for y in calls[0].writes]
+    shapes.append((spec.batch * math.prod(spec.output_shapes()["predictions"]), np.dtype(np.float32)))
+    compiled = compile_sources((call.source for call in calls), device.gpu.arch)
+
+    def attempt(call: Call) -> tuple[float, list[np.ndarray]]:
+        outputs = [device.allocate(count * dtype.itemsize) for count, dtype in shapes]
+        places = inputs | dict(zip(calls[0].writes, outputs))
+        constants = device.upload(np.frombuffer(call.constants or b"\0", np.uint8))
+        addresses = [constants, *(places[x] for x in (*call.reads, *call.writes))]
+        addresses += [outputs[-1] + 4 * anchor for anchor in call.first_anchors]
+        kernel = LoadedKernel(device, compiled[call.source].kernel)
+
+        def enqueue() -> None:
+            for _ in range(CHAIN):
+                kernel.launch((*call.grid, spec.batch), addresses, device.stream)
+
+        graph = device.capture(enqueue)
+        seconds = min(watch.seconds(graph) for _ in range(TRIALS)) / CHAIN
+        results = [
+            device.download(at, [count], dtype).astype(np.float32) for at, (count, dtype) in zip(outputs, shapes)
+        ]
+        for address in outputs:
+            device.free(address)
+        return seconds, results
+
+    first, expected = attempt(calls[0])
+    others = (attempt(call) for call in calls[1:])
+    return [first, *(seconds if _agree(results, expected) else math.inf for seconds, results in others)]
+
+
+def _measure(contests: dict[str, list[Call]], gpu: GPU, spec: ModelSpec) -> dict[str, list[float]]:
+    compile_sources((call.source for calls in contests.values() for call in calls), gpu.arch)  # on every core at once
+    times, holder = {}, Device()  # which keeps the GPU's context alive from one contest to the next
     try:
-        with device:
-            base, watch = device.upload(memory), Stopwatch(device)
-            for key, (call, variants) in contests.items():
-                addresses = [base + argument.offset for argument in call.arguments]
-                times[key] = [
-                    _seconds(device, watch, kernels[v], (*v.grid, program.batch), addresses) for v in variants
-                ]
+        for key, calls in contests.items():
+            with Device().opening() as device:
+                times[key] = _time_contest(device, calls, spec)
+            device.close()
     finally:
-        device.close()
+        holder.close()
     return times
 
 
-class Tuner:
-    def __init__(self, gpu: GPU, spec: ModelSpec) -> None:
-        self._gpu, self._spec = gpu, spec
-        self._path = cache_dir() / f"tiles-{_digest(gpu, metadata.version('triton'), _kernel_sources())}.json"
-        self._times: dict[str, list[float]] = {}
-        with suppress(OSError, ValueError):
-            self._times = json.loads(self._path.read_bytes())
+def fastest_calls(planner: Planner) -> list[Call]:
+    gpu, spec = planner.gpu, planner.spec
+    options = {option.ops: option for weight in _LAUNCH_WEIGHTS for option in planner.best(weight)}
+    contests = {
+        ops: [planner.call(option, rank) for rank in range(max(len(option.candidates), 1))]
+        for ops, option in options.items()
+    }
+    keys = {ops: _digest([(call.source, call.grid) for call in calls], spec.batch) for ops, calls in contests.items()}
 
-    def fastest(self, program: Program) -> list[tuple[float, Variant]]:
-        """Each call's best time, and the variant that took it."""
-        choices = [candidates(call, self._gpu, program.batch) for call in program.calls]
-        keys = [_digest(variants, program.batch) for variants in choices]
-        contests = {key: contest for key, contest in zip(keys, zip(program.calls, choices)) if key not in self._times}
-        if contests:
-            self._times |= _measure(program, contests, self._gpu)
-            write_cache(self._path, json.dumps(self._times).encode())
-        return [min(zip(self._times[key], variants)) for key, variants in zip(keys, choices)]
+    path = cache_dir() / f"tilings-{_digest(gpu, nvrtc_version(gpu.arch), network_source())}.json"
+    times: dict[str, list[float]] = {}
+    with suppress(OSError, ValueError):
+        times = json.loads(path.read_bytes())
+    if untimed := {key: contests[ops] for ops, key in keys.items() if key not in times}:
+        times |= _measure(untimed, gpu, spec)
+        write_cache(path, json.dumps(times).encode())
 
-    def judge(self, network: Network, proposals: list[Proposal]) -> list[bool]:
-        """Whether each proposal's operations take less time than those that they would replace."""
-        ops: list[Op] = [*network.ops, *(new for proposal in proposals for new in proposal.values() if new)]
-        best = self.fastest(make_program(replace(network, ops=ops), self._spec))
-        seconds = {op: time for op, (time, _) in zip(ops, best)}
-        return [
-            sum(seconds[new] for new in each.values() if new) < sum(map(seconds.__getitem__, each))
-            for each in proposals
-        ]
+    chosen = cheapest({ops: min(times[key]) for ops, key in keys.items()}, len(planner.network.ops))
+    return [contests[ops][int(np.argmin(times[keys[ops]]))] for ops in chosen]

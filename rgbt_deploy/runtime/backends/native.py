@@ -25,7 +25,7 @@ class LoadedKernel:
 
     def launch(self, grid: Sequence[int], addresses: list[int], stream: Any) -> None:
         kernel = self._kernel
-        pointers = [*addresses, *[0] * (kernel.parameters - len(addresses))]  # Triton's unused scratch pointers
+        pointers = [*addresses, *[0] * (kernel.parameters - len(addresses))]  # version 1 allows unused ones
         launch(self._function, grid, [kernel.threads], list(map(Pointer, pointers)), stream, kernel.shared)
 
 
@@ -74,7 +74,7 @@ def load(request: Request) -> Loaded:
         if built["cuda"] > driver:
             raise ModelFileError(
                 f"{path} holds CUDA {built['cuda']} kernels, but this driver loads only up to CUDA {driver}. Upgrade "
-                f"the driver, or rebuild it with nvidia-cuda-nvrtc-cu{driver} and a Triton with a CUDA {driver} ptxas."
+                f"the driver, or rebuild it with nvidia-cuda-nvrtc-cu{driver} installed."
             )
         schedule = _Schedule(device, file)
         network = DeviceNetwork(

@@ -5,6 +5,7 @@ do not load on JetPack 6 or any other CUDA 12 driver. CUDA 12 cubins load on bot
 """
 
 import ctypes
+from collections.abc import Sequence
 from functools import cache
 from importlib import metadata
 from typing import NamedTuple
@@ -18,6 +19,7 @@ _NEWEST_CUDA12_ARCH = 90  # later GPUs need drivers that load any cubin, and CUD
 class Cubin(NamedTuple):
     code: bytes
     cuda: int  # the major version of the compiler, which the driver's must reach
+    log: str
 
 
 @cache
@@ -39,8 +41,7 @@ def nvrtc_version(arch: int) -> tuple[int, int]:
     return major.value, minor.value
 
 
-@cache
-def compile_pipeline(arch: int) -> Cubin:
+def compile_cubin(source: str, arch: int, options: Sequence[str]) -> Cubin:
     nvrtc, program = _library(arch <= _NEWEST_CUDA12_ARCH), ctypes.c_void_p()
 
     def fetch(what: str) -> bytes:
@@ -50,16 +51,22 @@ def compile_pipeline(arch: int) -> Cubin:
         getattr(nvrtc, f"nvrtcGet{what}")(program, data)
         return data.raw
 
-    # No fused multiply-add unless written, so that NMS decides exactly as its CPU twin does.
-    options = [f"--gpu-architecture=sm_{arch}".encode(), b"--std=c++17", b"--fmad=false"]
-    nvrtc.nvrtcCreateProgram(ctypes.byref(program), pipeline_source().encode(), b"pipeline.cu", 0, None, None)
+    flags = [flag.encode() for flag in (f"--gpu-architecture=sm_{arch}", *options)]
+    nvrtc.nvrtcCreateProgram(ctypes.byref(program), source.encode(), b"kernels.cu", 0, None, None)
     try:
         major, minor = nvrtc_version(arch)
-        if nvrtc.nvrtcCompileProgram(program, len(options), (ctypes.c_char_p * len(options))(*options)):
-            log = fetch("ProgramLog").rstrip(b"\0\n").decode(errors="replace")
+        failed = nvrtc.nvrtcCompileProgram(program, len(flags), (ctypes.c_char_p * len(flags))(*flags))
+        log = fetch("ProgramLog").rstrip(b"\0\n").decode(errors="replace")
+        if failed:
             raise BackendError(
                 f"NVRTC {major}.{minor} cannot compile for sm_{arch}: {log}. Install one that knows this GPU."
             )
-        return Cubin(fetch("CUBIN"), major)
+        return Cubin(fetch("CUBIN"), major, log)
     finally:
         nvrtc.nvrtcDestroyProgram(ctypes.byref(program))
+
+
+@cache
+def compile_pipeline(arch: int) -> Cubin:
+    # No fused multiply-add unless written, so that NMS decides exactly as its CPU twin does.
+    return compile_cubin(pipeline_source(), arch, ("--std=c++17", "--fmad=false"))

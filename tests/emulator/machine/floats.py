@@ -1,5 +1,7 @@
 """Floating-point instructions and conversions."""
 
+from functools import reduce
+
 import numpy as np
 
 from tests.emulator.machine.integers import COMPARISONS, connect, int8_pair
@@ -42,7 +44,9 @@ def _halves(threads, operands):
     found, rest = [], list(operands)
     while rest:
         first = rest.pop(0)
-        if first.name[0] in "RUc":
+        if first.part == "F32":
+            found.append([threads.real(first._replace(part=""))] * 2)
+        elif first.name[0] in "RUc":
             parts = (first.part or "H1_H0").split("_")
             found.append([threads.real(first._replace(part=part)) for part in reversed(parts)])
         else:
@@ -141,6 +145,10 @@ def half_add(threads, flags, *operands):
     return _packed(a[0] + b[0], a[1] + b[1])
 
 
+def half_multiply(threads, flags, *operands):
+    return _packed(*(a * b for a, b in zip(*_halves(threads, operands))))
+
+
 def half_multiply_add(threads, flags, *operands):
     """With two zero factors, this is how a constant is loaded on an idle pipe."""
     return _packed(*(a.astype(np.float64) * b + c for a, b, c in zip(*_halves(threads, operands))))
@@ -148,7 +156,8 @@ def half_multiply_add(threads, flags, *operands):
 
 def half_extreme(threads, flags, *operands):
     smaller = threads.bits(operands[-1])
-    return _packed(*(np.where(smaller, np.fmin(a, b), np.fmax(a, b)) for a, b in zip(*_halves(threads, operands[:-1]))))
+    sides = zip(*_halves(threads, operands[:-1]))
+    return _packed(*(np.where(smaller, reduce(np.fmin, side), reduce(np.fmax, side)) for side in sides))
 
 
 INSTRUCTIONS = {
@@ -168,6 +177,8 @@ INSTRUCTIONS = {
     "F2F": narrow,
     "F2IP": pack_int8,
     "HADD2": half_add,
+    "HMUL2": half_multiply,
     "HFMA2": half_multiply_add,
     "HMNMX2": half_extreme,
+    "VHMNMX": half_extreme,
 }

@@ -147,6 +147,11 @@ def extend(threads, flags, a, width):
 
 def permute_bytes(threads, flags, low, picks, high):
     """Each four bits of `picks` choose one of the eight bytes, or with the fourth bit its sign."""
+    # A 16-bit integer may share its register with half of an old float, which a run without memory does not know.
+    if threads.values.get(high.name, 0) is None:
+        high = high._replace(name="RZ")
+    elif threads.values.get(low.name, 0) is None:
+        low = low._replace(name="RZ")
     pair = threads.bits(high).astype(np.int64) << 32 | threads.bits(low)
     result = 0
     for place in range(4):

@@ -80,7 +80,8 @@ class Walk:
                 on = yield from self._step(instruction, active)
             except (Fault, Unknown, NotImplementedError) as error:
                 raise type(error)(f"{error}, at {16 * at:#06x}: {instruction}") from error
-            if on is False or instruction.op not in CONTROL:
+            passes = instruction.op == "WARPSYNC" and self._threads.are_whole_warps(on)
+            if on is False or passes or instruction.op not in CONTROL:
                 _join(ready, at + 1, active)
                 continue
             _join(ready, at + 1, _without(active, on))

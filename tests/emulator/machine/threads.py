@@ -111,9 +111,9 @@ class Threads:
     def write(self, name, value):
         if name[-1] in "ZT":  # RZ and PT discard a result
             return
-        if value is not None and self.active is not True:
-            if (old := self.values.get(name)) is not None:
-                value = np.where(self.active, value, old)
+        if self.active is not True and (old := self.values.get(name)) is not None:
+            # The other threads may still need theirs as an address, which an unknown value never is.
+            value = old if value is None else np.where(self.active, value, old)
         self.values[name] = value
 
     def bits(self, operand):
@@ -138,6 +138,8 @@ class Threads:
         """As float32. A part like H1_H1 names one float16 half of the register."""
         if operand.name[0] not in "RUc":
             return np.full((1, 1), float(operand.name.replace("QNAN", "NAN")), np.float32)
+        if self.memory is None and operand.name != "RZ":
+            raise Unknown(operand.name)
         value = self.raw(operand.name)
         if operand.part:
             value = (value >> 16 * int(operand.part[1])).astype(np.uint16).view(np.float16).astype(np.float32)
@@ -163,6 +165,9 @@ class Threads:
         """As (blocks or 1, warps, lanes)."""
         return np.broadcast_to(value, (len(value), self.shape[1])).reshape(len(value), -1, WARP)
 
-    def check_whole_warps(self, mask):
-        if mask is not True and (self.by_warp(mask).any(2) != self.by_warp(mask).all(2)).any():
+    def are_whole_warps(self, mask):
+        return isinstance(mask, bool) or (self.by_warp(mask).any(2) == self.by_warp(mask).all(2)).all()
+
+    def check_whole_warps(self):
+        if not self.are_whole_warps(self.active):
             raise Fault("only part of a warp is here")

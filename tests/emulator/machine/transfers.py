@@ -75,7 +75,7 @@ def load_matrices(threads, flags, address):
     """Lanes 8m to 8m + 7 each give the address of one 16-byte row of matrix m. MT88 transposes its 16-bit elements."""
     count = matrix_count(flags)
     access = _access(threads, address, 16, False, threads.raw("SR_LANEID") < 8 * count)
-    threads.check_whole_warps(threads.active)
+    threads.check_whole_warps()
     loading = _everywhere(threads, access.on)[:, ::32]
     rows = np.zeros((*loading.shape, count * 8), "V16")
     rows[loading] = threads.shared.read(access).reshape(-1, count * 8)
@@ -148,7 +148,7 @@ def _stack_slots(threads, flags, address):
 
 
 def load_local(threads, flags, address):
-    return [threads.values[slot] for slot in _stack_slots(threads, flags, address)]
+    return [threads.values.get(slot, threads.raw("RZ")) for slot in _stack_slots(threads, flags, address)]
 
 
 def store_local(threads, flags, address, source):

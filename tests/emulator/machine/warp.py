@@ -6,7 +6,7 @@ A matrix is held as 8 rows of 16 bytes to a register: lane 4r + q has bytes 4q t
 
 import numpy as np
 
-from tests.emulator.machine.threads import WARP
+from tests.emulator.machine.threads import WARP, Unknown
 
 _FLOAT_OF_HALF = np.arange(1 << 16, dtype=np.uint16).view(np.float16).astype(np.float32)  # faster than converting
 
@@ -19,6 +19,8 @@ def product_shape(flags):
 
 def _matrix(threads, operand, rows, row_bytes):
     """As uint32 (blocks, warps, rows, words). Registers go down the rows first, then along them."""
+    if threads.memory is None:
+        raise Unknown(operand.name)
     registers = [threads.by_warp(each) for each in threads.words(operand, rows // 8 * row_bytes // 16)]
     blocks, warps = max(map(len, registers)), registers[0].shape[1]
     matrix = np.empty((blocks, warps, rows, row_bytes // 4), np.uint32)
@@ -38,7 +40,7 @@ def _sums(threads, product, addend, kind):
 
 def half_product(threads, flags, a, b, c):
     assert flags[1:] == ("F32",)
-    threads.check_whole_warps(threads.active)
+    threads.check_whole_warps()
     rows, columns, depth = product_shape(flags)
     left = _FLOAT_OF_HALF.take(_matrix(threads, a, rows, 2 * depth).view(np.uint16))
     right = _FLOAT_OF_HALF.take(_matrix(threads, b, columns, 2 * depth).view(np.uint16))
@@ -47,7 +49,7 @@ def half_product(threads, flags, a, b, c):
 
 def int8_product(threads, flags, a, b, c):
     assert flags[1:3] == ("S8", "S8")
-    threads.check_whole_warps(threads.active)
+    threads.check_whole_warps()
     rows, columns, depth = product_shape(flags)
     left = _matrix(threads, a, rows, depth).view(np.int8).astype(np.float32)  # exact: the sums stay under 2^24
     right = _matrix(threads, b, columns, depth).view(np.int8).astype(np.float32)
