@@ -65,7 +65,7 @@ def builder(arch: str | None) -> Builder:
 def _planner(source: Source, float_type: str, gpu: GPU) -> Planner:
     spec = source.metadata.spec.with_dtype(float_type)
     network = lower(source.graph.graph, spec)
-    simplify(network)
+    simplify(network, gpu, spec.batch)
     return Planner(network, gpu, spec)
 
 

@@ -123,7 +123,12 @@ class Writer:
         """`blocks` must fit a multiprocessor at once."""
         counts = {"input": len(self._reads), "output": len(self._writes), "columns": len(self._first_anchors)}
         pointers = ["constants", *(f"{role}{number}" for role, count in counts.items() for number in range(count))]
-        lines = [f"constexpr int THREADS = {32 * warps};", *self._declarations, *self.body]
+        lines = [
+            f"constexpr int THREADS = {32 * warps};",
+            "__builtin_assume(threadIdx.x < THREADS);",
+            *self._declarations,
+            *self.body,
+        ]
         parameters = ", ".join(f"char* __restrict__ {pointer}" for pointer in pointers)
         text = f'extern "C" __global__ void __launch_bounds__({32 * warps}, {blocks}) {name}({parameters}) {{\n'
         text += "".join(f"    {line}\n" for line in lines) + "}\n"

@@ -58,6 +58,8 @@ class _ChainWriter:
             finish.append(f"values.each({op.activation}<{writer.real}>);")
         if op.residual:
             finish.append(f"values += {self.place(op.residual, op)}.template read<sizeof values / 4>(pixel, channel);")
+        if isinstance(op, ir.Conv) and op.residual_first:
+            finish.reverse()
         write += [write_to(self.tile(y), y) for y in op.outputs if y in self.held]
         if self.shares(op) < self.tiling.shares:
             write.append("pixel.real &= blockIdx.y == 0;")  # every share computes this, and one stores it
@@ -72,10 +74,10 @@ class _ChainWriter:
         layout = tile_layout(self.region(first.size, area), stream.channels, first.scale, self.shared.layouts[None])
         slot, copies, done = self.writer.tile(None, first, layout, self.shared.starts[None]), [], 0
         for x in op.inputs:
-            copy = f"copy<THREADS>(tile, {self.writer.input(x)}, (piece - {done}) * {stream.channels});"
+            own = f"unsigned(piece - {done}) < {stream.pieces(x)}"
+            copies.append(f"copy<THREADS>(tile, {self.writer.input(x)}, {own}, (piece - {done}) * {stream.channels});")
             done += stream.pieces(x)
-            copies.append(f"if (piece < {done}) {copy}")
-        fill = f"[&](int piece, auto tile) {{ {' else '.join(copies)} }}"
+        fill = f"[&](int piece, auto tile) {{ {' '.join(copies)} }}"
         return f"conv.add_streamed<THREADS, {stream.slots}>({slot}, {fill});"
 
     def conv(self, step: int, op: ir.Conv) -> list[str]:

@@ -52,3 +52,9 @@ _RATES = {
 def rates_of(gpu: GPU) -> Rates:
     """A GPU that is not listed is taken to be like the one before it."""
     return _RATES[max(arch for arch in _RATES if arch <= gpu.arch)]
+
+
+def launch_in_multiply_adds(gpu: GPU) -> float:
+    """What the tensor cores could do in the time that a launch takes."""
+    rates = rates_of(gpu)
+    return rates.launch / rates.product * (16 * 16 * 8) * 4 * gpu.multiprocessors

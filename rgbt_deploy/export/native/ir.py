@@ -109,11 +109,17 @@ class Weighted(Windowed):
     weights: np.ndarray  # (channels, input channels, y, x), float32
     bias: np.ndarray
 
+    @property
+    def prescale(self) -> float:
+        """The kernels' SiLU takes half of its input, so its weights are halved."""
+        return 0.5 if self.activation == "silu" else 1.0
+
 
 class Conv(Weighted):
     """It multiplies in int8 if its inputs are int8."""
 
     decode: Decode | None = None
+    residual_first: bool = False  # whether the residual is added before the activation
 
 
 class Depthwise(Weighted):

@@ -18,12 +18,6 @@ def run_length(op: ir.Conv, jobs: Jobs, float_type: str) -> int:
     return math.gcd(2 * jobs.columns, CHUNK // np.dtype(float_type).itemsize)
 
 
-def _prescaled(op: ir.Weighted) -> tuple[np.ndarray, np.ndarray]:
-    """The kernels' SiLU takes half of its input."""
-    factor = 0.5 if op.activation == "silu" else 1.0
-    return op.weights * factor, op.bias * factor
-
-
 def _depths(op: ir.Conv, weights: np.ndarray, stream: Stream | None, per_step: int) -> np.ndarray:
     """As (channels, depth): tile by tile, and in a tile tap by tap, each tile padded to whole steps."""
     tiles = np.split(weights, np.cumsum([x.channels for x in op.inputs])[:-1], 1)
@@ -54,7 +48,7 @@ def _for_lanes(rows: np.ndarray, columns: int) -> np.ndarray:
 def pack_conv(op: ir.Conv, jobs: Jobs, shares: int, stream: Stream | None, float_type: str) -> bytes:
     """The bias, the scales of int8 sums, and then the weights of each group of a warp's channels."""
     dtype, groups = op.inputs[0].dtype(float_type), shares * jobs.across
-    weights, bias = _prescaled(op)
+    weights, bias = op.weights * op.prescale, op.bias * op.prescale
     spare = groups * jobs.columns * 8 - op.channels
     rows = np.pad(_depths(op, weights, stream, 2 * CHUNK // dtype.itemsize), ((0, spare), (0, 0)))
     bias = np.pad(bias, (0, spare)).astype(np.float32)
@@ -74,5 +68,5 @@ def pack_conv(op: ir.Conv, jobs: Jobs, shares: int, stream: Stream | None, float
 
 
 def pack_depthwise(op: ir.Depthwise, float_type: str) -> bytes:
-    weights, bias = _prescaled(op)
+    weights, bias = op.weights * op.prescale, op.bias * op.prescale
     return bias.astype(np.float32).tobytes() + weights.reshape(op.channels, -1).T.astype(float_type).tobytes()

@@ -1,8 +1,14 @@
-"""Rewrites of a lowered network that pay on every GPU."""
+"""Rewrites of a lowered network."""
+
+import math
 
 import numpy as np
 
 from rgbt_deploy.export.native import ir
+from rgbt_deploy.export.native.gpus import launch_in_multiply_adds
+from rgbt_deploy.runtime.cuda.device import GPU
+
+_LAUNCHES_SAVED = 3  # by a rewrite that adds one, and a map's trip through memory
 
 
 def _drop_unread_outputs(network: ir.Network) -> None:
@@ -35,6 +41,34 @@ def _merge_siblings(network: ir.Network) -> None:
         network.ops.remove(op)
 
 
+def _multiply_before_upsampling(network: ir.Network, least_saving: float) -> None:
+    """A 1x1 convolution gives the same for each repeat of a pixel, so an upsampled input's share is computed once.
+
+    That takes one more operation, so it is done only where it saves `least_saving` multiply-adds.
+    """
+    for op in list(network.ops):
+        if not isinstance(op, ir.Conv) or op.window != ir.POINT or op.residual or op.inputs[0].scale:
+            continue
+        repeated = [x for x in op.inputs if x.repeats and x.repeats.channels == x.channels]
+        columns = np.concatenate([np.full(x.channels, x in repeated) for x in op.inputs])
+        if columns.all() or 0.75 * math.prod(op.size) * columns.sum() * op.channels < least_saving:
+            continue
+        size = repeated[0].stored.size
+        share = ir.Map(*size, np.ones(op.channels, bool))
+        early = ir.Conv(
+            inputs=[x.stored for x in repeated],
+            size=size,
+            channels=op.channels,
+            outputs=[share],
+            window=ir.POINT,
+            weights=op.weights[:, columns] * op.prescale,
+            bias=np.zeros_like(op.bias),
+        )
+        network.ops.insert(network.ops.index(op), early)
+        op.inputs, op.weights = [x for x in op.inputs if x not in repeated], op.weights[:, ~columns]
+        op.residual, op.residual_first = ir.Map(*op.size, share.real, repeats=share), True
+
+
 def _read_in_pairs(op: ir.Conv) -> None:
     """Rewrites a convolution of 4 channels for a map half as wide, each of whose pixels is two neighbours."""
     kernel, stride, pad = op.window.x
@@ -64,7 +98,8 @@ def _narrow_input(network: ir.Network) -> int:
     return 4
 
 
-def simplify(network: ir.Network) -> None:
+def simplify(network: ir.Network, gpu: GPU, batch: int) -> None:
     _drop_unread_outputs(network)
     _merge_siblings(network)
+    _multiply_before_upsampling(network, _LAUNCHES_SAVED * launch_in_multiply_adds(gpu) / batch)
     network.frame_channels = _narrow_input(network)

@@ -18,7 +18,7 @@ from rgbt_deploy.runtime.cuda.device import GPU
 from rgbt_deploy.spec import ModelSpec
 
 _LONGEST_CHAIN = 8
-_HOPELESS = 1.4  # a chain that costs so many times its best parts is not made longer
+_HOPELESS = 1.6  # a chain that costs so many times its best parts is not made longer
 _SPARE_REGISTERS = 8  # more, after each kernel that spills
 _ATTEMPTS = 8
 

@@ -17,10 +17,10 @@ from rgbt_deploy.spec import ModelSpec
 _REGISTERS = 1 << 16  # of a multiprocessor
 _RESERVED_BYTES = 1 << 10  # of shared memory, for each block
 _BLOCKS_AT_ONCE = {4: (1, 2, 3, 4, 6), 8: (1, 2, 3), 12: (1, 2), 16: (1,), 20: (1,), 24: (1,)}  # by their warps
-_SIDES = (1, 2, 3, 4, 5, 6, 8, 10, 12, 14, 16, 20, 24, 32, 40)
+_SIDES = (1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 14, 16, 18, 20, 24, 28, 32, 40, 48, 64)
 _SHARES = (2, 3, 4, 6, 8, 12, 16)
 _MOST_UNROLLED = 100  # steps. Longer products are streamed, which makes them a loop
-_TILES_TRIED = 10
+_FEWEST_TILES, _MOST_TILES = 6, 80  # that are looked at closely: more where the launch is longer
 _ROUGH_ERROR = 0.7  # the least that an estimate is, as a share of the rough one
 # Work that is done twice over can shorten a launch, but it takes power, and time from the branches that run beside it.
 _WORK_WEIGHT = 0.15
@@ -36,7 +36,7 @@ class Candidate(NamedTuple):
 def _even_sides(size: int) -> list[int]:
     """Sides of a tile that leave little over."""
     even = {math.ceil(size / math.ceil(size / side)) for side in _SIDES}
-    return sorted(even | {side for side in (8, 16) if side < size})
+    return sorted(even | {side for side in (4, 8, 16, 32) if side < size})
 
 
 def _unlike(candidates: list[Candidate]) -> list[Candidate]:
@@ -144,8 +144,10 @@ class Search:
         heights, widths = map(_even_sides, self._chain.extent)
         choices = product(product(heights, widths), self.shares())
         found: list[Candidate] = []
-        for rank, (rough, choice) in enumerate(sorted((self._rough_cycles(*each), each) for each in choices)):
-            if _ROUGH_ERROR * rough >= to_beat or (rank >= _TILES_TRIED and found):
+        ranked = sorted((self._rough_cycles(*each), each) for each in choices)
+        worthwhile = min(_FEWEST_TILES + 3 * ranked[0][0] / self._rates.launch, _MOST_TILES)
+        for rank, (rough, choice) in enumerate(ranked):
+            if _ROUGH_ERROR * rough >= to_beat or (rank >= worthwhile and found):
                 break
             found += self.tilings(*choice)
         return _unlike(found)

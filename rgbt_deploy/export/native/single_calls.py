@@ -41,7 +41,8 @@ def _attention(op: ir.Attention, writer: Writer, gpu: GPU, batch: int) -> Call:
     inputs = ", ".join(writer.input(x, shape) for x in op.inputs)
     writer.body.append(f"{function}({inputs}, {_write(writer, op, shape)});")
     shared = sizes[0] + slots * (sizes[1] + sizes[2]) + sizes[3]
-    return writer.call("attention", (op.runs * tiles, op.heads), warps, 1, shared)
+    blocks = 2 if itemsize == 2 and value <= 64 else 1  # wider sums would spill from half of the registers
+    return writer.call("attention", (op.runs * tiles, op.heads), warps, blocks, shared)
 
 
 def _mean(op: ir.Mean, writer: Writer) -> Call:

@@ -45,10 +45,11 @@ DEVICE void attention(auto all_queries, auto all_keys, auto all_values, auto wri
 
     float largest[2] = {lowest, lowest}, total[2] = {}, sums[VALUE / 8][4] = {};
     const auto fill = [&](int piece, int slot) {
-        copy<THREADS, (PIECES - 1) * AT_ONCE>(keys(slot), all_keys, head * KEY, piece * AT_ONCE);
-        copy<THREADS, (PIECES - 1) * AT_ONCE>(contents(slot), all_values, head * VALUE, piece * AT_ONCE);
+        copy<THREADS, (PIECES - 1) * AT_ONCE>(keys(slot), all_keys, piece < PIECES, head * KEY, piece * AT_ONCE);
+        copy<THREADS, (PIECES - 1) * AT_ONCE>(contents(slot), all_values, piece < PIECES, head * VALUE, piece * AT_ONCE);
     };
-    const auto use = [&](int piece, int slot) {
+    const auto use = [&](int piece, int slot, auto refill) {
+        refill();
         float scores[AT_ONCE / 8][4] = {};
         add_product(scores, queries, [&](int depth, int position) {
             return Matrix<T>::right_by_columns(keys(slot).at(0, position, depth), Keys::offset(0, 1, 0));
@@ -82,7 +83,7 @@ DEVICE void attention(auto all_queries, auto all_keys, auto all_values, auto wri
             return Matrix<T>::right_by_depth(contents(slot).at(0, position, channel), Contents::offset(0, 1, 0));
         });
     };
-    copy<THREADS>(queries, all_queries, head * KEY);
+    copy<THREADS>(queries, all_queries, true, head * KEY);
     stream<PIECES, SLOTS>(fill, [] {}, use);
 
 #pragma unroll

@@ -154,9 +154,11 @@ template <class T, ConvLayout LAYOUT> struct Conv {
         const auto weights_in = [&](int slot) { return shared_memory + tile(slot).start + INPUT_BYTES; };
         const auto fill_slot = [&](int piece, int slot) {
             fill(piece, tile(slot));
-            copy_bytes<THREADS, PIECE_BYTES>(weights_in(slot), weights + piece * PIECE_BYTES);
+            copy_bytes<THREADS, PIECE_BYTES>(weights_in(slot), weights + piece * PIECE_BYTES, piece < LAYOUT.pieces);
         };
-        stream<LAYOUT.pieces, SLOTS>(fill_slot, [&] { start_sums(); }, [&](int, int slot) {
+        stream<LAYOUT.pieces, SLOTS>(fill_slot, [&] { start_sums(); }, [&](int, int slot, auto refill) {
+            constexpr bool EARLY = Windows<PIECE>::LOOPS || LAYOUT.down * LAYOUT.across * 32 < THREADS;
+            if (EARLY) refill();
             if (!has_work()) return;
             const Windows<PIECE> windows(*this, tile(slot));
             constexpr int TURNS = windows.PER_TAP % 4 || LAYOUT.steps % 4 ? 2 : 4, UNROLLED = windows.LOOPS ? 1 : LAYOUT.steps;
@@ -167,6 +169,7 @@ template <class T, ConvLayout LAYOUT> struct Conv {
                     if (LAYOUT.steps % TURNS && done + turn >= LAYOUT.steps) break;
                     Product::template right_of_weights<SHARED>(right[0], weights_in(slot) + own_weights + (done + turn) * STEP_BYTES);
                     windows.template multiply<TURNS>(*this, done, turn, right[0]);
+                    if (!EARLY && done + turn == 0) refill();
                 }
             }
         });

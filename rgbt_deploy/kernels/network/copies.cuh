@@ -1,18 +1,20 @@
 // Filling tiles from global memory. From sm_80 on, the copies run while the threads go on computing.
 
-// 16 bytes, or zeros.
-DEVICE void copy_async(char* to, const char* from, bool wanted) {
+// If `wanted`, writes 16 bytes: those at `from` if they exist, or else zeros. It has no branch, so that the assembler
+// can compute its addresses in the gaps between matrix products.
+DEVICE void copy_async(char* to, const char* from, bool exists, bool wanted) {
 #if __CUDA_ARCH__ >= 800
-    asm volatile("{.reg .pred skip; setp.eq.b32 skip, %2, 0; cp.async.cg.shared.global [%0], [%1], 16, skip;}"
-                 :: "r"(shared_address(to)), "l"(from), "r"(int(wanted)) : "memory");
+    asm volatile("{.reg .pred zero, p; setp.eq.b32 zero, %2, 0; setp.ne.b32 p, %3, 0;"
+                 "@p cp.async.cg.shared.global [%0], [%1], 16, zero;}"
+                 :: "r"(shared_address(to)), "l"(from), "r"(int(exists)), "r"(int(wanted)) : "memory");
 #else
     Words<4> words{};
-    if (wanted) words = *(const Words<4>*)from;
-    *(Words<4>*)to = words;
+    if (exists & wanted) words = *(const Words<4>*)from;
+    store_shared(to, words, wanted);
 #endif
 }
 
-// Ends a group of copies, waits for all but the newest groups, and then for the rest of the block.
+// Waits for all but the newest groups of copies, and then for the rest of the block.
 template <int NEWEST = 0> DEVICE void await_copies() {
 #if __CUDA_ARCH__ >= 800
     asm volatile("cp.async.wait_group %0;" :: "n"(NEWEST) : "memory");
@@ -20,6 +22,7 @@ template <int NEWEST = 0> DEVICE void await_copies() {
     __syncthreads();
 }
 
+// Ends a group.
 DEVICE void commit_copies() {
 #if __CUDA_ARCH__ >= 800
     asm volatile("cp.async.commit_group;" ::: "memory");
@@ -30,7 +33,7 @@ DEVICE void commit_copies() {
 // by at most REACH.
 // A thread keeps its place in a row and steps down the rows, so that each further copy costs one comparison.
 template <int THREADS, int REACH = 0, class T, TileLayout LAYOUT, MapLayout WHOLE>
-DEVICE void copy(Tile<T, LAYOUT> tile, Map<T, WHOLE> map, int first = 0, int shift = 0) {
+DEVICE void copy(Tile<T, LAYOUT> tile, Map<T, WHOLE> map, bool wanted = true, int first = 0, int shift = 0) {
     constexpr Region REGION = LAYOUT.region;
     constexpr Span REACHED{REGION.x.size, REGION.x.tiles, REGION.x.step, REGION.x.first, REGION.x.count + REACH};
     constexpr int CHANNELS = 16 / sizeof(T), PER_PIXEL = LAYOUT.channels / CHANNELS;
@@ -43,31 +46,32 @@ DEVICE void copy(Tile<T, LAYOUT> tile, Map<T, WHOLE> map, int first = 0, int shi
         const int across = quotient<PER_PIXEL, PER_ROW>(place);
         const int x = REGION.x.first + across, channel = (place - across * PER_PIXEL) * CHANNELS;
         const bool exists = WHOLE.channels % LAYOUT.channels == 0 || first + channel < WHOLE.channels;
-        if (place >= PER_ROW || own_row >= TOGETHER) continue;
+        const bool takes_part = wanted & (place < PER_ROW) & (own_row < TOGETHER);
         const Pixel<Region{REGION.y, REACHED}> top{REGION.y.first + own_row, x + shift};
 #pragma unroll
         for (int row = 0; row < REGION.y.count; row += TOGETHER) {
             const auto pixel = top.below(row);
-            if (row + TOGETHER <= REGION.y.count || row + own_row < REGION.y.count)
-                copy_async(tile.at(pixel.y, x, channel), map.below(top, row, first + channel),
-                           pixel.in_map() & exists);
+            const bool in_tile = row + TOGETHER <= REGION.y.count || row + own_row < REGION.y.count;
+            copy_async(tile.at(pixel.y, x, channel), map.below(top, row, first + channel), pixel.in_map() & exists,
+                       takes_part & in_tile);
         }
     }
 }
 
-template <int THREADS, int BYTES> DEVICE void copy_bytes(char* to, const char* from) {
+template <int THREADS, int BYTES> DEVICE void copy_bytes(char* to, const char* from, bool wanted) {
     const int own = 16 * threadIdx.x;
 #pragma unroll
     for (int done = 0; done < BYTES; done += 16 * THREADS)
-        if (done + 16 * THREADS <= BYTES || done + own < BYTES) copy_async(to + own + done, from + own + done, true);
+        copy_async(to + own + done, from + own + done, true, wanted & (done + own < BYTES));
 }
 
-// Passes PIECES through SLOTS buffers. `fill(piece, slot)` starts a piece's copies, and `use(piece, slot)` follows once
-// they have landed. `meanwhile` runs while the first are on their way.
+// Passes PIECES through SLOTS buffers. `fill(piece, slot)` starts a piece's copies, if there is such a piece.
+// `use(piece, slot, refill)` follows once they have landed, and calls `refill` once, early on.
+// `meanwhile` runs while the first are on their way.
 template <int PIECES, int SLOTS> DEVICE void stream(auto fill, auto meanwhile, auto use) {
 #pragma unroll 1
     for (int piece = 0; piece < SLOTS - 1; ++piece) {
-        if (piece < PIECES) fill(piece, piece);
+        fill(piece, piece);
         commit_copies();
     }
     meanwhile();
@@ -75,9 +79,10 @@ template <int PIECES, int SLOTS> DEVICE void stream(auto fill, auto meanwhile, a
 #pragma unroll 1
     for (int piece = 0; piece < PIECES; ++piece) {
         await_copies<SLOTS - 2>();  // after which no warp is still using the free slot
-        if (piece + SLOTS - 1 < PIECES) fill(piece + SLOTS - 1, free);
-        commit_copies();
-        use(piece, slot);
+        use(piece, slot, [&] {
+            fill(piece + SLOTS - 1, free);
+            commit_copies();
+        });
         free = slot;
         slot = slot == SLOTS - 1 ? 0 : slot + 1;
     }

@@ -93,7 +93,7 @@ def funnel_shift(threads, flags, low, by, high):
 
 
 def logic(threads, flags, a, b, c, table, _):
-    return [_truth_table(int(table.name, 16), *map(threads.bits, (a, b, c)))]
+    return [_truth_table(int(table.name, 16), *(threads.known_bits(each.name) for each in (a, b, c)))]
 
 
 def logic_and_test(threads, flags, *operands):
@@ -147,12 +147,7 @@ def extend(threads, flags, a, width):
 
 def permute_bytes(threads, flags, low, picks, high):
     """Each four bits of `picks` choose one of the eight bytes, or with the fourth bit its sign."""
-    # A 16-bit integer may share its register with half of an old float, which a run without memory does not know.
-    if threads.values.get(high.name, 0) is None:
-        high = high._replace(name="RZ")
-    elif threads.values.get(low.name, 0) is None:
-        low = low._replace(name="RZ")
-    pair = threads.bits(high).astype(np.int64) << 32 | threads.bits(low)
+    pair = threads.known_bits(high.name).astype(np.int64) << 32 | threads.known_bits(low.name)
     result = 0
     for place in range(4):
         pick = threads.bits(picks) >> 4 * place & 15
@@ -200,9 +195,9 @@ def predicates_in(mask):
 
 def from_predicates(threads, flags, _, others, mask):
     shift = 8 * int(flags[0][1]) if flags else 0
-    value = threads.bits(others) & ~(threads.bits(mask) << shift)
+    value = threads.known_bits(others.name) & ~(threads.bits(mask) << shift)
     for bit, name in predicates_in(mask).items():
-        value = value | word(1 << bit + shift) * threads.raw(name)
+        value = value | word(1 << bit + shift) * threads.known_bits(name)
     return [value]
 
 

@@ -96,6 +96,10 @@ class Threads:
             raise Unknown(name)
         return value
 
+    def known_bits(self, name):
+        """Zero if Unknown. For packing into part of a register, whose other part may be left from a float."""
+        return word(0) if self.values.get(name, 0) is None else self.raw(name)
+
     def _unwritten(self, name):
         if name.startswith("c["):
             return self._banks[name[:6]][self.address(Operand(name)) // 4]
