@@ -12,6 +12,8 @@ from rgbt_deploy.frames.prepare import align, thermal_picture, write_planes
 from rgbt_deploy.frames.thermal import ThermalMapping
 from rgbt_deploy.spec import ModelSpec
 
+_FORMS_KEPT = 32
+
 
 class Pair(NamedTuple):
     rgb: Frame | None  # None if missing, or if the model does not read it
@@ -38,6 +40,34 @@ def make_pair(spec: ModelSpec, rgb: Any, ir: Any, bgr: bool = True) -> Pair:
         ir_size = None  # it has no bearing on the result, whatever its shape
     placement = place(spec.size or spec.train_size, rgb_size, ir_size, spec.rig, spec.canvas, spec.resize)
     return Pair(read.get("rgb"), read.get("ir"), placement, spec.thermal, bgr)
+
+
+def _form(frame: Any) -> tuple | None:
+    """All that the checks look at in a plain array, or in a missing frame. None for anything else."""
+    if type(frame) is np.ndarray:
+        return frame.shape, frame.dtype
+    return () if frame is None else None
+
+
+class PairMaker:
+    """`make_pair` for one model. A camera's arrays all have one form, which needs checking only once."""
+
+    def __init__(self, spec: ModelSpec) -> None:
+        self._spec = spec
+        self._reads_rgb, self._reads_ir = bool(spec.channels("rgb")), bool(spec.channels("ir"))
+        self._placements: dict[tuple, Placement] = {}
+
+    def make(self, rgb: Any, ir: Any, bgr: bool) -> Pair:
+        forms = _form(rgb), _form(ir)
+        read_rgb, read_ir = rgb if self._reads_rgb else None, ir if self._reads_ir else None
+        if placement := self._placements.get(forms):
+            return Pair(read_rgb, read_ir, placement, self._spec.thermal, bgr)
+        pair = make_pair(self._spec, rgb, ir, bgr)
+        if None not in forms and pair.rgb is read_rgb and pair.ir is read_ir:
+            if len(self._placements) == _FORMS_KEPT:
+                self._placements.clear()
+            self._placements[forms] = pair.placement
+        return pair
 
 
 def aligned_picture(spec: ModelSpec, pair: Pair, name: str) -> np.ndarray:

@@ -3,12 +3,20 @@
 
 constexpr int NMS_THREADS = 1024;
 constexpr int ROUND = 4096;  // the keys that are sorted at a time, in shared memory
-constexpr int TILE = 64;     // the candidates that are decided at a time
+constexpr int RIVALS = 256;  // the boxes that are held in shared memory at a time
 constexpr unsigned MAX_CANDIDATES = 30000;
 
-struct alignas(16) Candidate {
-    float x1, y1, x2, y2, score;
+struct alignas(16) Box { float x1, y1, x2, y2; };
+
+struct Candidate {
+    Box box;
+    float score;
     int class_id, anchor;
+};
+
+struct Rivals {
+    Box boxes[RIVALS];
+    int classes[RIVALS];  // all 0 if classes do not matter
 };
 
 __device__ __forceinline__ Candidate candidate_of(u64 key, const float* predictions, int classes, size_t anchors) {
@@ -16,14 +24,28 @@ __device__ __forceinline__ Candidate candidate_of(u64 key, const float* predicti
     const int anchor = index / classes;
     const float* column = predictions + anchor;
     const float x = column[0], y = column[anchors], across = column[2 * anchors] * 0.5f, down = column[3 * anchors] * 0.5f;
-    return {x - across, y - down, x + across, y + down, __uint_as_float(key >> 32), (int)(index % classes), anchor};
+    return {{x - across, y - down, x + across, y + down}, __uint_as_float(key >> 32), (int)(index % classes), anchor};
 }
 
-__device__ __forceinline__ bool suppresses(const Candidate& a, const Candidate& b, float iou, bool agnostic) {
+__device__ __forceinline__ bool suppresses(const Rivals& rivals, int index, const Box& b, int class_id, float iou) {
+    const Box a = rivals.boxes[index];
     const float width = fminf(a.x2, b.x2) - fmaxf(a.x1, b.x1), height = fminf(a.y2, b.y2) - fmaxf(a.y1, b.y1);
-    if (!(width > 0.f && height > 0.f && (agnostic || a.class_id == b.class_id))) return false;
+    if (!(width > 0.f && height > 0.f && rivals.classes[index] == class_id)) return false;
     const float overlap = width * height;
     return overlap / ((a.x2 - a.x1) * (a.y2 - a.y1) + (b.x2 - b.x1) * (b.y2 - b.y1) - overlap) > iou;
+}
+
+// Whether a box outlasts those of the 32 rivals from `first` on whose bits are set.
+__device__ __forceinline__ bool outlasts(const Rivals& rivals, int first, unsigned bits, const Box& b, int class_id, float iou) {
+    unsigned touching = 0;  // few are, which four comparisons show
+#pragma unroll
+    for (int bit = 0; bit < 32; ++bit) {
+        const Box a = rivals.boxes[first + bit];
+        if ((a.x1 < b.x2) & (b.x1 < a.x2) & (a.y1 < b.y2) & (b.y1 < a.y2)) touching |= 1u << bit;
+    }
+    for (touching &= bits; touching; touching &= touching - 1)
+        if (suppresses(rivals, first + __ffs(touching) - 1, b, class_id, iou)) return false;
+    return true;
 }
 
 // The `rank`-th largest of the keys below `ceiling`, counting from 1: a radix select, a byte at a time.
@@ -38,11 +60,9 @@ __device__ u64 ranked_key(const u64* keys, unsigned count, u64 ceiling, unsigned
             if (key < ceiling && (key ^ prefix) >> shift < 256) atomicAdd(&digits[key >> shift & 255], 1u);
         }
         __syncthreads();
-        if (threadIdx.x < 256) {
-            unsigned above = 0;
-            for (int digit = threadIdx.x + 1; digit < 256; ++digit) above += digits[digit];
-            if (above < rank && rank <= above + digits[threadIdx.x]) chosen_digit = threadIdx.x, rank_within = rank - above;
-        }
+        const unsigned digit = 255 - threadIdx.x, with_digit = threadIdx.x < 256 ? digits[digit] : 0;
+        const unsigned above = running_total(with_digit).before;
+        if (above < rank && rank <= above + with_digit) chosen_digit = digit, rank_within = rank - above;
         __syncthreads();
         prefix |= (u64)chosen_digit << shift;
         rank = rank_within;
@@ -65,17 +85,44 @@ __device__ void gather_sorted(const u64* keys, unsigned count, u64 floor, u64 ce
     __syncthreads();
     for (unsigned run = 2; run <= padded; run *= 2) {
         for (unsigned gap = run / 2; gap; gap /= 2) {
-            for (unsigned pair = threadIdx.x; pair < padded / 2; pair += NMS_THREADS) {
+#pragma unroll
+            for (int turn = 0; turn < ROUND / 2; turn += NMS_THREADS) {
+                const unsigned pair = turn + threadIdx.x;
+                if (pair >= padded / 2) break;
                 const unsigned first = 2 * pair - (pair & (gap - 1));
                 const u64 a = sorted[first], b = sorted[first + gap];
                 if ((a < b) == !(first & run)) sorted[first] = b, sorted[first + gap] = a;
             }
-            __syncthreads();
+            // A warp's pairs lie among 64 keys of its own while the gap is at most 32. The next gap is half this, or `run`.
+            if (gap > 32 || (gap == 1 && run > 32)) __syncthreads();
+            else __syncwarp();
         }
     }
+    __syncthreads();
 }
 
-__device__ __forceinline__ void write_row(float* row, const Candidate& box, const Item& item) {
+// Greedy suppression among up to 32 rivals, best first: the bits of those that survive. Every thread must call it.
+__device__ unsigned survivors_among(const Rivals& rivals, int count, float iou) {
+    __shared__ unsigned suppressors[32];  // of each rival, as bits
+    const int warp = threadIdx.x / 32, lane = threadIdx.x % 32;
+    if (warp < count) {
+        const bool beats = lane < warp && suppresses(rivals, lane, rivals.boxes[warp], rivals.classes[warp], iou);
+        const unsigned bits = __ballot_sync(ALL_LANES, beats);
+        if (lane == 0) suppressors[warp] = bits;
+    }
+    __syncthreads();
+    // A rival survives if none of its suppressors does. Each pass settles at least one more, and usually nearly all.
+    const unsigned own = lane < count ? suppressors[lane] : 0;
+    unsigned survivors = 0, before;
+    do {
+        before = survivors;
+        survivors = __ballot_sync(ALL_LANES, lane < count && !(own & before));
+    } while (survivors != before);
+    return survivors;
+}
+
+__device__ __forceinline__ void write_row(float* row, const Candidate& kept, const Item& item) {
+    const Box& box = kept.box;
     const auto back = [](float value, int pad, float scale, float extent, float origin) {
         return fminf(fmaxf((value - pad) * scale, 0.f), extent) + origin;
     };
@@ -84,26 +131,28 @@ __device__ __forceinline__ void write_row(float* row, const Candidate& box, cons
                       back(box.y1, item.top, item.scale_y, item.window_height, item.window_top)};
     pairs[1] = float2{back(box.x2, item.left, item.scale_x, item.window_width, item.window_left),
                       back(box.y2, item.top, item.scale_y, item.window_height, item.window_top)};
-    pairs[2] = float2{box.score, (float)box.class_id};
+    pairs[2] = float2{kept.score, (float)kept.class_id};
 }
 
 // Grid: (1, pairs). A pair's results are their count, one unused float, then rows of x1, y1, x2, y2, score, class.
-// `kept` is scratch space for `kept_stride` candidates a pair. Clears `counts` for the next call.
+// `kept` has room for `kept_stride` candidates a pair, and `kept_counts` gets their number. Clears `counts` for the next call.
+//
+// Each thread takes one of the next 1,024 candidates. The best 32 that still stand are decided, and their survivors
+// knock out the rest of their duplicates at once. So the steps grow with the objects, and not with the candidates.
 extern "C" __global__ void __launch_bounds__(NMS_THREADS)
-nms(const Params* params, const float* predictions, int rows, int classes, int anchors, const u64* keys, unsigned* counts,
-    Candidate* kept, int kept_stride) {
+nms(const Params* __restrict__ params, const float* __restrict__ predictions, int rows, int classes, int anchors,
+    const u64* __restrict__ keys, unsigned* counts, Candidate* kept, int kept_stride, int* kept_counts) {
     __shared__ u64 sorted[ROUND];
-    __shared__ Candidate tile[TILE];
-    __shared__ unsigned victims[TILE][2], beaten[2];  // bit sets over the tile
-    __shared__ u64 survivors;
+    __shared__ Rivals rivals;
+    __shared__ Item item;
 
     const size_t pair = blockIdx.y;
     predictions += pair * rows * anchors, keys += pair * classes * anchors, kept += pair * kept_stride;
-    float* results = params->results + pair * params->result_stride;
     const unsigned count = counts[pair], limit = min(count, MAX_CANDIDATES);
-    const int max_det = params->max_det, own = threadIdx.x % TILE, lane = threadIdx.x / TILE;
+    const int max_det = params->max_det, class_mask = params->agnostic ? 0 : -1;
     const float iou = params->iou;
-    const bool agnostic = params->agnostic;
+    const auto results = [&] { return params->results + pair * params->result_stride; };
+    share_item(item, params, pair);
 
     int found = 0;
     u64 ceiling = ~0ull;
@@ -113,47 +162,46 @@ nms(const Params* params, const float* predictions, int rows, int classes, int a
         gather_sorted(keys, count, floor, ceiling, size, sorted);
         ceiling = floor;
 
-        for (int start = 0; start < size && found < max_det; start += TILE) {
-            const int members = min(size - start, TILE);
-            if (lane == 0 && own < members) tile[own] = candidate_of(sorted[start + own], predictions, classes, anchors);
-            if (lane == 1) victims[own][0] = victims[own][1] = 0;
-            if (lane == 2 && own < 2) beaten[own] = 0;
-            __syncthreads();
+        for (int start = 0; start < size && found < max_det; start += NMS_THREADS) {
+            bool standing = start + threadIdx.x < size;
+            const Candidate own = standing ? candidate_of(sorted[start + threadIdx.x], predictions, classes, anchors) : Candidate{};
+            const int own_class = own.class_id & class_mask;
 
-            // Several threads share each candidate: against the boxes kept so far, then against its betters here.
-            if (own < members) {
-                const Candidate box = tile[own];
-                bool lost = false;
-                for (int other = lane; other < found && !lost; other += NMS_THREADS / TILE)
-                    lost = suppresses(kept[other], box, iou, agnostic);
-                if (lost) atomicOr(&beaten[own / 32], 1u << own % 32);
-                for (int other = lane; other < own && !lost; other += NMS_THREADS / TILE)
-                    if (suppresses(tile[other], box, iou, agnostic)) atomicOr(&victims[other][own / 32], 1u << own % 32);
-            }
-            __syncthreads();
-
-            if (threadIdx.x == 0) {  // the only serial step, once per surviving box
-                u64 open = ~((u64)beaten[1] << 32 | beaten[0]) & ~0ull >> (TILE - members), chosen = 0;
-                for (int room = max_det - found; open && room; --room) {
-                    const int best = __ffsll(open) - 1;
-                    chosen |= 1ull << best;
-                    open &= ~((u64)victims[best][1] << 32 | victims[best][0] | chosen);
+            for (int first = 0; first < found; first += RIVALS) {
+                const int held = min(found - first, RIVALS);
+                if (threadIdx.x < held) {
+                    rivals.boxes[threadIdx.x] = kept[first + threadIdx.x].box;
+                    rivals.classes[threadIdx.x] = kept[first + threadIdx.x].class_id & class_mask;
                 }
-                survivors = chosen;
+                __syncthreads();
+                for (int rival = 0; rival < held && standing; rival += 32)
+                    standing = outlasts(rivals, rival, ALL_LANES >> max(rival + 32 - held, 0), own.box, own_class, iou);
+                __syncthreads();
             }
-            __syncthreads();
 
-            const u64 chosen = survivors;
-            if (lane == 0 && chosen >> own & 1) {
-                const int index = found + __popcll(chosen & ((1ull << own) - 1));
-                kept[index] = tile[own];
-                write_row(results + 2 + 6 * index, tile[own], item_of(params, pair));
+            while (found < max_det) {
+                const Running place = running_count(standing);
+                if (place.total == 0) break;
+                const bool is_rival = standing && place.before < 32;
+                if (is_rival) rivals.boxes[place.before] = own.box, rivals.classes[place.before] = own_class;
+                __syncthreads();
+                const unsigned survivors = survivors_among(rivals, min(place.total, 32u), iou);
+                if (is_rival) {
+                    const int index = found + __popc(survivors & (1u << place.before) - 1);
+                    if (survivors >> place.before & 1 && index < max_det) {
+                        kept[index] = own;
+                        write_row(results() + 2 + 6 * index, own, item);
+                    }
+                    standing = false;
+                }
+                found = min(found + __popc(survivors), max_det);
+                if (standing && found < max_det) standing = outlasts(rivals, 0, survivors, own.box, own_class, iou);
             }
-            found += __popcll(chosen);
             __syncthreads();
         }
     }
-    if (threadIdx.x == 0) results[0] = found;
-    // Every thread has passed a barrier since reading the count, unless it was already zero.
-    if (threadIdx.x == 0 && count) counts[pair] = 0;
+    if (threadIdx.x == 0) {
+        results()[0] = kept_counts[pair] = found;
+        counts[pair] = 0;  // every thread has passed a barrier since it read the count
+    }
 }

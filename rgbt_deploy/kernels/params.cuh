@@ -8,15 +8,19 @@ enum Method { COPY, LINEAR, AREA, WARP };
 struct Source {
     const unsigned char* address;  // of the first pixel's red channel; null if the frame is missing
     const float2* grid;            // WARP: source coordinates at every WARP_STEP-th pixel corner
-    long long row_stride, pixel_stride, channel_stride;  // bytes; a negative channel stride reads B, G, R
+    long long channel_stride;      // bytes; a negative one reads B, G, R
+    int row_stride, pixel_stride;
     int width, height;
     int colour;   // it has three channels
     int to_grey;  // which are to be mixed into one
     int wide;     // its samples are 16-bit counts
     int method, taps, grid_columns;
     int invert;
-    int low, high;  // the counts that become black and white
-    int min_range;  // if not 0, thermal_range.cu finds low and high from these ranks:
+    float shrink_x, shrink_y;  // source pixels per network pixel
+    float share;               // AREA: one source pixel's, of a network pixel. WARP: one tap's, of a side
+    int low;                   // the count that becomes black
+    float gain;                // levels per count
+    int min_range;             // if not 0, thermal_range.cu finds those two from these ranks:
     unsigned rank_low, rank_high;
 };
 
@@ -39,12 +43,19 @@ struct Params {
 
 __device__ __forceinline__ Item& item_of(const Params* params, int index) { return ((Item*)(params + 1))[index]; }
 
+// One trip to memory for a whole block, where reading each field as it is needed would take many, one after another.
+__device__ __forceinline__ void share_item(Item& shared, const Params* params, int index) {
+    const int thread = threadIdx.y * blockDim.x + threadIdx.x;
+    if (thread < sizeof(Item) / 8) ((u64*)&shared)[thread] = ((const u64*)&item_of(params, index))[thread];
+    __syncthreads();
+}
+
 __device__ __forceinline__ int sample_at(const Source& source, const unsigned char* at) {
-    return source.wide ? *(const unsigned short*)at : *at;
+    return source.wide ? __ldg((const unsigned short*)at) : __ldg(at);
 }
 
 __device__ __forceinline__ const unsigned char* pixel_at(const Source& source, int x, int y) {
-    return source.address + y * source.row_stride + x * source.pixel_stride;
+    return source.address + (long long)y * source.row_stride + (long long)x * source.pixel_stride;
 }
 
 // One channel of a pixel, mixed from three with OpenCV's fixed-point weights if need be.

@@ -12,13 +12,13 @@ import numpy as np
 from rgbt_deploy.errors import InputError, ModelFileError
 from rgbt_deploy.files import PathLike
 from rgbt_deploy.frames.geometry import Size
-from rgbt_deploy.frames.pair import Pair, make_pair
+from rgbt_deploy.frames.pair import Pair, PairMaker
 from rgbt_deploy.frames.probe import probe_pair
 from rgbt_deploy.frames.rig import Rig, as_rig
 from rgbt_deploy.frames.thermal import ThermalMapping
 from rgbt_deploy.runtime.backends import Request, open_model
 from rgbt_deploy.runtime.nms import Selection
-from rgbt_deploy.runtime.pipeline import Pending, Pipeline
+from rgbt_deploy.runtime.pipeline import Kept, Pending, Pipeline
 from rgbt_deploy.runtime.reference import Reference, comparable
 from rgbt_deploy.runtime.results import Detections
 from rgbt_deploy.runtime.tasks import result_of
@@ -61,6 +61,7 @@ class RGBTEngine:
         self.backend, loaded = open_model(Request.of(path, device, imgsz, modality))
         self.path, self.device = Path(path), loaded.pipeline.device
         self.spec = replace(loaded.spec, rig=given_rig or loaded.spec.rig, thermal=thermal or loaded.spec.thermal)
+        self._pairs = PairMaker(self.spec)
         self._pipeline: Pipeline | None = loaded.pipeline
         try:
             if check and loaded.reference and (mismatch := self.mismatch(loaded.reference)):
@@ -90,7 +91,10 @@ class RGBTEngine:
     ) -> Detections:
         """Detect objects in one pair. Each frame is an array, a device array, a path or a PIL image."""
         selection = Selection(conf, iou, max_det, classes, agnostic, multi_label)  # type: ignore[arg-type]
-        return self._run([self._pair(rgb, ir)], selection.checked(self.spec))[0]
+        pair, selection = self._pair(rgb, ir), selection.checked(self.spec)
+        with self._lock:
+            (kept,) = self._open().run([pair], selection)
+            return result_of(self.spec, kept, pair.placement, selection)
 
     def infer_batch(
         self, rgbs: Iterable[Any] | None, irs: Iterable[Any] | None = None, **options: Any
@@ -104,7 +108,8 @@ class RGBTEngine:
         found, step = [], self.spec.batch
         for start in range(0, len(frames), step):
             pairs = [self._numbered_pair(index, pair) for index, pair in enumerate(frames[start : start + step], start)]
-            found += self._run(pairs, selection)
+            with self._lock:
+                found += self._results(self._open().run(pairs, selection), pairs, selection)
         return found
 
     def stream(self, pairs: Iterable[Any], **options: Any) -> Iterator[Detections]:
@@ -160,7 +165,7 @@ class RGBTEngine:
         return self._pipeline
 
     def _pair(self, rgb: Any, ir: Any) -> Pair:
-        return make_pair(self.spec, rgb, ir, self.channel_order == "bgr")
+        return self._pairs.make(rgb, ir, self.channel_order == "bgr")
 
     def _numbered_pair(self, index: int, frames: Any) -> Pair:
         try:
@@ -183,14 +188,15 @@ class RGBTEngine:
         with self._lock:
             return [output[0] for output in self._open().outputs([pair])]
 
+    def _results(
+        self, kept: Sequence[np.ndarray | Kept], pairs: Sequence[Pair], selection: Selection
+    ) -> list[Detections]:
+        return [result_of(self.spec, each, pair.placement, selection) for each, pair in zip(kept, pairs)]
+
     def _collect(self, pending: Pending, pairs: Sequence[Pair], selection: Selection) -> list[Detections]:
         with self._lock:
             self._open()
-            return [result_of(self.spec, kept, pair.placement, selection) for kept, pair in zip(pending(), pairs)]
-
-    def _run(self, pairs: Sequence[Pair], selection: Selection) -> list[Detections]:
-        with self._lock:
-            return self._collect(self._open().submit(pairs, selection), pairs, selection)
+            return self._results(pending(), pairs, selection)
 
     def _stream(self, source: Iterator[tuple[int, Any]], selection: Selection) -> Iterator[Detections]:
         ahead: list[tuple[Pending, list[Pair], Selection]] = []
@@ -204,7 +210,7 @@ class RGBTEngine:
                     pairs = [self._numbered_pair(*item)]
                     started = perf_counter()
                     with self._lock:
-                        ahead.append((self._open().submit(pairs, selection, overlapped=True), pairs, selection))
+                        ahead.append((self._open().submit(pairs, selection), pairs, selection))
                 except Exception:
                     if ahead:  # a bad pair must not cost the result of the good one before it
                         yield from self._collect(*ahead.pop())

@@ -1,10 +1,9 @@
 """The GPU pipeline: upload, then one CUDA graph from preprocess to results in host memory, then one wait."""
 
-import ctypes
 import math
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -17,6 +16,7 @@ from rgbt_deploy.runtime.cuda.device import Device, Stopwatch
 from rgbt_deploy.runtime.cuda.driver import cu
 from rgbt_deploy.runtime.cuda.frames import FrameBuffer
 from rgbt_deploy.runtime.cuda.nvrtc import compile_pipeline
+from rgbt_deploy.runtime.cuda.sharing import Sharing, faster_sharing
 from rgbt_deploy.runtime.cuda.stages import Stages
 from rgbt_deploy.runtime.network import DeviceNetwork
 from rgbt_deploy.runtime.nms import Selection
@@ -24,17 +24,18 @@ from rgbt_deploy.runtime.pipeline import Kept, Pending
 from rgbt_deploy.spec import ModelSpec
 
 Enqueue = Callable[[], Any]
+_ITEMS_KEPT = 64
 
 
 class _Slot:
     """The buffers of one batch in flight. The graph finds them through the parameter block, so all slots share it."""
 
     def __init__(self, device: Device, batch: int, result_floats: int) -> None:
-        self.frames = [{"rgb": FrameBuffer(device), "ir": FrameBuffer(device)} for _ in range(batch)]
+        self.frames = [(FrameBuffer(device), FrameBuffer(device)) for _ in range(batch)]
         self.params = device.pinned(params.HEADER.size + batch * params.ITEM_BYTES)
         self.params_address = self.params.ctypes.data
         self.results = device.pinned(batch * result_floats * 4).view(np.float32).reshape(batch, -1)
-        self.results_address = self.results.ctypes.data
+        self.results_address, self.pair_results = self.results.ctypes.data, list(self.results)
         self.done = device.new_event()
 
 
@@ -50,35 +51,38 @@ class GPUPipeline:
         self._bound: dict[int, Enqueue] = {}
         self._graphs: dict[tuple[int, bool, str], Enqueue] = {}
         self._grids: dict[Any, int] = {}
+        self._item = lru_cache(_ITEMS_KEPT)(partial(params.item, spec))
+        self._described: tuple = ()  # what the device's parameter block was last written from
+        self._form = 0, False  # of that call: its batch, and whether it needs percentiles
         # Last, so that it runs first: nothing may be freed while queued work uses it.
         device.on_close(cu.StreamSynchronize, device.stream)
+        self._sharing = self._time_sharing() if device.gpu.integrated else None
 
-    def submit(self, pairs: Sequence[Pair], selection: Selection, overlapped: bool = False) -> Pending:
-        device = self._device
-        with device:
-            slot = self._idle.pop() if self._idle else _Slot(device, self._spec.batch, self._stages.result_floats)
-            try:
-                self._upload(slot, pairs, selection, overlapped)
-                self._graph(pairs)()
-                cu.EventRecord(slot.done, device.stream)
-            except BaseException:
-                self._drain()
-                self._idle.append(slot)
-                raise
+    def run(self, pairs: Sequence[Pair], selection: Selection) -> list[np.ndarray | Kept]:
+        with self._device as device:
+            slot = self._start(pairs, selection, False)
+            self._idle.append(slot)
+            cu.StreamSynchronize(device.stream)
+        return self._results(slot, len(pairs))
+
+    def submit(self, pairs: Sequence[Pair], selection: Selection) -> Pending:
+        with self._device as device:
+            slot = self._start(pairs, selection, True)
+            cu.EventRecord(slot.done, device.stream)
         return partial(self._collect, slot, len(pairs))
 
     def outputs(self, pairs: Sequence[Pair]) -> list[np.ndarray]:
-        self.submit(pairs, Selection(conf=1.0))()
+        self.run(pairs, Selection(conf=1.0))
         places = zip((self._network.predictions, self._network.prototypes), self._spec.output_shapes().values())
         with self._device as device:
             return [device.download(address, (len(pairs), *shape), np.float32) for address, shape in places]
 
     def stage_times(self, pair: Pair, selection: Selection, repeats: int) -> dict[str, list[float]]:
-        self.submit([pair], selection)()
+        self.run([pair], selection)
         slot = self._idle[-1]
         with self._device:
             stages: dict[str, Enqueue] = {"upload": partial(self._upload, slot, [pair], selection, False)}
-            stages |= {name: self._graph([pair], name) for name in ("preprocess", "network", "postprocess")}
+            stages |= {name: self._graph(*self._form, name) for name in ("preprocess", "network", "postprocess")}
             times = [[self._stopwatch.seconds(stage) for stage in stages.values()] for _ in range(repeats)]
         return dict(zip(stages, map(list, zip(*times))))
 
@@ -93,16 +97,37 @@ class GPUPipeline:
             self._bound.clear()
         self._device.close()
         self._idle.clear()
+        self._described = ()
 
     def _drain(self) -> None:
         with suppress(GPUError):
             cu.StreamSynchronize(self._upload_stream)
             cu.StreamSynchronize(self._device.stream)
 
-    def _batch(self, pairs: Sequence[Pair]) -> int:
-        """A dynamic batch is rounded up to a power of two, which bounds the graphs and TensorRT contexts kept."""
-        spec = self._spec
-        return min(1 << (len(pairs) - 1).bit_length(), spec.batch) if spec.dynamic_batch else spec.batch
+    def _time_sharing(self) -> Sharing:
+        slot = _Slot(self._device, self._spec.batch, self._stages.result_floats)
+
+        def seconds(pair: Pair, sharing: Sharing) -> float:
+            def prepare() -> None:
+                self._upload(slot, [pair], Selection(), False)
+                self._stages.preprocess(1, False)
+
+            self._sharing = sharing
+            return self._stopwatch.seconds(prepare)
+
+        self._idle.append(slot)
+        return faster_sharing(self._device, self._spec, seconds)
+
+    def _start(self, pairs: Sequence[Pair], selection: Selection, overlapped: bool) -> _Slot:
+        slot = self._idle.pop() if self._idle else _Slot(self._device, self._spec.batch, self._stages.result_floats)
+        try:
+            self._upload(slot, pairs, selection, overlapped)
+            self._graph(*self._form, "all")()
+        except BaseException:
+            self._drain()
+            self._idle.append(slot)
+            raise
+        return slot
 
     def _grid(self, placement: Placement) -> int:
         if placement.warp is None:
@@ -113,50 +138,66 @@ class GPUPipeline:
         return self._grids[key]
 
     def _upload(self, slot: _Slot, pairs: Sequence[Pair], selection: Selection, overlapped: bool) -> None:
-        stream = self._upload_stream if overlapped else self._device.stream
-        parts = [params.header(selection, slot.results_address, self._stages.result_floats)]
-        for pair, buffers in zip(pairs, slot.frames):
-            for name, frame in (("rgb", pair.rgb), ("ir", pair.ir)):
-                if frame is None:
-                    parts.append(params.MISSING_SOURCE)
-                else:
-                    pixels = buffers[name].stage(frame, stream, must_copy=overlapped)
-                    parts.append(params.source(self._spec, pair, name, pixels, self._grid(pair.placement)))
-            parts.append(params.geometry(pair.placement))
-        parts.append(bytes((self._batch(pairs) - len(pairs)) * params.ITEM_BYTES))  # all padding
-        block = b"".join(parts)
-        ctypes.memmove(slot.params_address, block, len(block))
+        stream, sharing = self._upload_stream if overlapped else self._device.stream, self._sharing
+        staged: list[params.Staged] = []
+        for pair, (visible, thermal) in zip(pairs, slot.frames):
+            rgb = ir = None
+            if pair.rgb is not None:
+                rgb = visible.stage(pair.rgb, stream, overlapped, bool(sharing and sharing.suits(pair, pair.rgb.shape)))
+            if pair.ir is not None:
+                ir = thermal.stage(pair.ir, stream, overlapped, bool(sharing and sharing.suits(pair, pair.ir.shape)))
+            staged.append((rgb, ir, pair.placement, pair.thermal, pair.bgr))
         if overlapped:
             cu.StreamSynchronize(stream)  # the source may overwrite its frames as soon as it is asked for more
-        cu.MemcpyHtoDAsync(self._stages.params, slot.params_address, len(block), self._device.stream)
+        if (slot, selection, staged) != self._described:  # a camera's calls are all alike
+            self._describe(slot, selection, staged)
 
-    def _graph(self, pairs: Sequence[Pair], stage: str = "all") -> Enqueue:
-        batch, percentiles = self._batch(pairs), any(map(params.needs_percentiles, pairs))
+    def _describe(self, slot: _Slot, selection: Selection, staged: list[params.Staged]) -> None:
+        """Writes the parameter block."""
+        spec, self._described = self._spec, ()
+        # A dynamic batch is rounded up to a power of two, which bounds the graphs and TensorRT contexts kept.
+        batch = min(1 << (len(staged) - 1).bit_length(), spec.batch) if spec.dynamic_batch else spec.batch
+        parts, percentiles = [params.header(selection, slot.results_address, self._stages.result_floats)], False
+        for pair in staged:
+            item = self._item(pair, self._grid(pair[2]))
+            parts.append(item.data)
+            percentiles |= item.percentiles
+        block = b"".join(parts) + bytes((batch - len(staged)) * params.ITEM_BYTES)  # those are all padding
+        slot.params.data[: len(block)] = block
+        cu.MemcpyHtoDAsync(self._stages.params, slot.params_address, len(block), self._device.stream)
+        self._described, self._form = (slot, selection, staged), (batch, percentiles)
+
+    def _graph(self, batch: int, percentiles: bool, stage: str) -> Enqueue:
         key = batch, percentiles, stage
         if key not in self._graphs:
-            if batch not in self._bound:
-                self._bound[batch] = self._network.bind(batch)
-            steps: dict[str, Enqueue] = {
-                "preprocess": partial(self._stages.preprocess, batch, percentiles),
-                "network": self._bound[batch],
-                "postprocess": partial(self._stages.postprocess, batch),
-            }
-
-            def enqueue() -> None:
-                for name, step in steps.items():
-                    if stage in (name, "all"):
-                        step()
-
-            self._graphs[key] = self._device.capture(enqueue) if self._network.capturable else enqueue
+            self._graphs[key] = self._capture(*key)
         return self._graphs[key]
 
+    def _capture(self, batch: int, percentiles: bool, stage: str) -> Enqueue:
+        if batch not in self._bound:
+            self._bound[batch] = self._network.bind(batch)
+        steps: dict[str, Enqueue] = {
+            "preprocess": partial(self._stages.preprocess, batch, percentiles),
+            "network": self._bound[batch],
+            "postprocess": partial(self._stages.postprocess, batch),
+        }
+
+        def enqueue() -> None:
+            for name, step in steps.items():
+                if stage in (name, "all"):
+                    step()
+
+        return self._device.capture(enqueue) if self._network.capturable else enqueue
+
     def _collect(self, slot: _Slot, count: int) -> list[np.ndarray | Kept]:
-        try:
-            with self._device:
-                cu.EventSynchronize(slot.done)
-        finally:
-            self._idle.append(slot)
-        for buffers in slot.frames[:count]:
-            for buffer in buffers.values():
-                buffer.release()
-        return [self._stages.kept(result) for result in slot.results[:count]]
+        self._idle.append(slot)
+        with self._device:
+            cu.EventSynchronize(slot.done)
+        return self._results(slot, count)
+
+    def _results(self, slot: _Slot, count: int) -> list[np.ndarray | Kept]:
+        found = []
+        for (visible, thermal), result in zip(slot.frames[:count], slot.pair_results):
+            visible.source = thermal.source = None
+            found.append(self._stages.kept(result))
+        return found

@@ -55,8 +55,11 @@ class HostPipeline:
     def outputs(self, pairs: Sequence[Pair]) -> list[np.ndarray]:
         return [output[: len(pairs)] for output in self._network(self._prepare(pairs))]
 
-    def submit(self, pairs: Sequence[Pair], selection: Selection, overlapped: bool = False) -> Pending:
-        kept = [self._select(outputs, pair, selection) for pair, *outputs in zip(pairs, *self.outputs(pairs))]
+    def run(self, pairs: Sequence[Pair], selection: Selection) -> list[np.ndarray | Kept]:
+        return [self._select(outputs, pair, selection) for pair, *outputs in zip(pairs, *self.outputs(pairs))]
+
+    def submit(self, pairs: Sequence[Pair], selection: Selection) -> Pending:
+        kept = self.run(pairs, selection)
         return lambda: kept
 
     def stage_times(self, pair: Pair, selection: Selection, repeats: int) -> dict[str, list[float]]:

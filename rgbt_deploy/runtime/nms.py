@@ -13,6 +13,7 @@ from rgbt_deploy.spec import ModelSpec
 MAX_DETECTIONS = 10_000
 MAX_CANDIDATES = 30_000  # only the best this many enter NMS
 _TILE = 256
+_REAL, _WHOLE = (float, Real), (int, Integral)  # the built-in type first, which is far quicker to test
 
 
 class Selection(NamedTuple):
@@ -28,9 +29,9 @@ class Selection(NamedTuple):
     def checked(self, spec: ModelSpec) -> "Selection":
         """With the values validated, and `classes` (ids or names, one or several) turned into ids."""
         for name, value in (("conf", self.conf), ("iou", self.iou)):
-            if not (isinstance(value, float | Real) and 0 <= value <= 1):
+            if not (isinstance(value, _REAL) and 0 <= value <= 1):
                 raise InputError(f"{name} is {value!r}. Pass a fraction from 0 to 1.")
-        if not (isinstance(self.max_det, int | Integral) and 1 <= self.max_det <= MAX_DETECTIONS):
+        if not (isinstance(self.max_det, _WHOLE) and 1 <= self.max_det <= MAX_DETECTIONS):
             raise InputError(f"max_det is {self.max_det!r}. Pass a whole number from 1 to {MAX_DETECTIONS}.")
         selection = self._replace(iou=math.inf) if spec.postprocess == "top-k" else self  # nothing is suppressed
         given: Any = self.classes

@@ -17,15 +17,18 @@ class Kept(NamedTuple):
     dense: np.ndarray  # an output that belongs to no anchor: prototypes, or class probabilities
 
 
-# Waits for a submitted batch and gives each pair's rows of x1, y1, x2, y2, score, class, valid until the next submit.
+# Waits for a submitted batch, and gives its results.
 Pending = Callable[[], Sequence[np.ndarray | Kept]]
 
 
 class Pipeline(Protocol):
     device: str
 
-    def submit(self, pairs: Sequence[Pair], selection: Selection, overlapped: bool = False) -> Pending:
-        """Start at most one batch. If `overlapped`, the frames are free to be overwritten on return."""
+    def run(self, pairs: Sequence[Pair], selection: Selection) -> Sequence[np.ndarray | Kept]:
+        """At most one batch. Gives each pair's rows of x1, y1, x2, y2, score, class, valid until the next call."""
+
+    def submit(self, pairs: Sequence[Pair], selection: Selection) -> Pending:
+        """Start what `run` does. The frames are free to be overwritten on return."""
 
     def outputs(self, pairs: Sequence[Pair]) -> list[np.ndarray]:
         """The network's outputs, in the spec's order, each with the pairs as its first axis."""

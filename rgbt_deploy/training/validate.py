@@ -25,6 +25,6 @@ def validate(model: Detector, samples: Sequence[Sample], device: torch.device, b
     loaded = read_ahead(lambda sample: (sample, sample.pair(spec)), samples)
     for _, alike in groupby(loaded, lambda item: item[1].placement.size):
         while chunk := list(islice(alike, batch)):
-            for (sample, pair), kept in zip(chunk, pipeline.submit([pair for _, pair in chunk], selection)()):
+            for (sample, pair), kept in zip(chunk, pipeline.run([pair for _, pair in chunk], selection)):
                 judge.add(result_of(spec, kept, pair.placement, selection), sample, pair.placement)
     return judge.scores()

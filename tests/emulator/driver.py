@@ -278,7 +278,7 @@ class Driver:
 
     def ModuleGetFunction(self, out, module, name=c_char_p):
         code = self.handles[module]["kernels"][name.decode()]
-        function = {"code": code, "shared": (48 << 10) - code.shared}
+        function = {"name": name.decode(), "code": code, "shared": (48 << 10) - code.shared}
         self.handles[module]["functions"].append(held := ctypes.py_object(function))
         put(out, ctypes.addressof(held))
 
@@ -297,7 +297,10 @@ class Driver:
         places = (c_uint64 * len(code.parameters)).from_address(values)
         arguments = [ctypes.string_at(at, size) for at, (_, size) in zip(places, code.parameters)]  # copied at once
         launch = Launch((gx, gy, gz), (bx, by, bz), shared, arguments)
-        self.queue(stream, lambda: run(code, launch, self.global_memory()))
+        self.queue(stream, lambda: self.run_kernel(function["name"], code, launch))
+
+    def run_kernel(self, name, code, launch):
+        run(code, launch, self.global_memory())
 
     def global_memory(self):
         return GlobalMemory({address: each["bytes"] for address, each in self.memory.items()})

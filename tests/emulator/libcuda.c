@@ -7,3 +7,6 @@ int cuGetProcAddress_v2(const char* name, void** function, int version, unsigned
     if (status) *status = *function ? 0 : 1;
     return 0;
 }
+
+// For timing the host's own work: it stands in for a call that succeeds at once.
+int do_nothing(void) { return 0; }

@@ -18,7 +18,7 @@ def kept_counts(predictions, selections):
     counts = []
     with bare_pipeline(spec, predictions=predictions) as (pipeline, _):
         for selection in selections:
-            for found, image, pair in zip(pipeline.submit(pairs, selection)(), predictions, pairs, strict=True):
+            for found, image, pair in zip(pipeline.run(pairs, selection), predictions, pairs, strict=True):
                 expected = suppress(image, selection)
                 expected[:, :4] = pair.placement.to_camera(expected[:, :4])
                 np.testing.assert_array_equal(found, expected, str(selection))
@@ -60,3 +60,10 @@ def test_nan_and_infinity_are_dropped():
         np.nan,
     )
     assert all(kept_counts(predictions[None], [Selection(), Selection(multi_label=True)]))
+
+
+def test_a_line_of_boxes_that_each_suppress_the_next_keeps_every_other():
+    """The longest that a decision can depend on the ones before it."""
+    steps = np.arange(100, dtype=np.float32)
+    predictions = np.stack([5 + 0.8 * steps, 0 * steps + 30, 0 * steps + 4, 0 * steps + 4, 1 - steps / 200])
+    assert kept_counts(predictions[None], [Selection(iou=0.5), Selection(iou=0.5, max_det=20)]) == [50, 20]

@@ -18,7 +18,7 @@ def assert_agree(spec, pairs, packed=0, levels=1, bgr=True, convert=lambda frame
     with bare_pipeline(spec, packed) as (pipeline, inputs):
         for start in range(0, len(pairs), spec.batch):
             batch = pairs[start : start + spec.batch]
-            pipeline.submit([make_pair(spec, *map(convert, pair), bgr) for pair in batch], Selection())()
+            pipeline.run([make_pair(spec, *map(convert, pair), bgr) for pair in batch], Selection())
             found = inputs()
             for index, pair in enumerate(batch):
                 for name, expected in network_inputs(spec, make_pair(spec, *pair, bgr)).items():
@@ -50,6 +50,7 @@ def test_strided_frames_are_read_in_place(convert):
     counts = as_counts(ir)
     planar = np.ascontiguousarray(rgb.transpose(2, 0, 1)).transpose(1, 2, 0)
     pairs = [
+        (np.frombuffer(rgb[:64, :96].tobytes(), np.uint8).reshape(64, 96, 3), ir[:64, :96].copy()),  # read-only
         (rgb[:64, :96], counts[100:164, 7:103]),
         (rgb[::-4, ::4, ::-1], counts[::4, ::-4]),
         (planar[:64, :96], np.asfortranarray(ir[:64, :96])),

@@ -1,9 +1,11 @@
 """RGBTEngine on a GPU, with the native backend."""
 
 import gc
+import itertools
 import json
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import numpy as np
 import psutil
@@ -11,7 +13,9 @@ import pytest
 
 from rgbt_deploy import GPUError, InputError, ModelFileError, RGBTEngine, export
 from rgbt_deploy.export.native import tune
-from rgbt_deploy.runtime.cuda.device import Device
+from rgbt_deploy.export.native.plan import Planner
+from rgbt_deploy.runtime.cuda import sharing
+from rgbt_deploy.runtime.cuda.device import Device, Stopwatch
 from rgbt_deploy.runtime.cuda.driver import cu
 from rgbt_deploy.runtime.native_file import NativeFile
 from tests.emulator.driver import ATTRIBUTES
@@ -167,12 +171,27 @@ def test_any_thread_may_use_an_engine_while_another_opens_its_own(engine, native
         list(pool.map(job, range(6)))
 
 
-def test_a_call_is_one_graph_and_one_wait_whatever_its_size(engine, cases, emulated):
-    before = emulated.calls.copy()
+def test_a_call_is_one_graph_and_one_wait_and_describes_only_what_has_changed(engine, cases, emulated):
+    def calls(pair, **options):
+        before = emulated.calls.copy()
+        engine.infer(*pair, **options)
+        return {name: count for name, count in (emulated.calls - before).items() if "Ctx" not in name}
+
+    described = {"MemcpyHtoDAsync": 3, "GraphLaunch": 1, "StreamSynchronize": 1}
     for pair, _ in cases:
-        engine.infer(*pair, conf=0.3)
-    calls = {name: count / len(cases) for name, count in (emulated.calls - before).items() if "Ctx" not in name}
-    assert calls == {"MemcpyHtoDAsync": 3, "GraphLaunch": 1, "EventRecord": 1, "EventSynchronize": 1}
+        assert calls(pair, conf=0.3) == described
+        assert calls(pair, conf=0.3) == described | {"MemcpyHtoDAsync": 2}
+    assert calls(cases[-1][0], conf=0.4) == described
+
+
+def test_a_call_like_the_last_still_reads_its_own_frames_and_options(engine, cases):
+    (first, first_found), (second, second_found) = cases[0], cases[3]  # of one size
+    counts = [(pair[0], as_counts(pair[1], low=low)) for pair, low in ((first, 7000), (second, 20_000))]
+    expected = list(engine.stream(counts))
+    for pair, wanted in [(first, first_found), (second, second_found), *zip(counts, expected), (first, first_found)]:
+        assert_same(engine.infer(*pair), wanted)
+    assert len(engine.infer(*first, max_det=1)) == 1
+    assert_same(engine.infer(first[0][..., ::-1].copy()[..., ::-1], first[1]), first_found)
 
 
 @pytest.mark.parametrize("closed", [True, False], ids=["closed", "dropped"])
@@ -189,8 +208,22 @@ def test_everything_is_freed(native_file, cases, emulated, closed):
     assert emulated.live() == before
 
 
-def test_on_a_jetson_frames_are_copied_once_or_not_at_all(native_file, cases, emulated, monkeypatch):
+@pytest.fixture
+def jetson(emulated, monkeypatch):
+    """Sets the seconds that loading measures: to copy and to read in place, at the input's size and then resized."""
     monkeypatch.setitem(ATTRIBUTES, 18, 1)  # CU_DEVICE_ATTRIBUTE_INTEGRATED
+    monkeypatch.setattr(sharing, "TRIALS", 1)
+    measure = Stopwatch.seconds
+
+    def times(*seconds):
+        given = iter(seconds)
+        monkeypatch.setattr(Stopwatch, "seconds", lambda watch, work: measure(watch, work) and next(given))
+
+    return times
+
+
+def test_where_a_jetson_reads_in_place_frames_are_copied_once_or_not_at_all(native_file, cases, emulated, jetson):
+    jetson(2, 1, 2, 1)
     with RGBTEngine(native_file) as engine:
         (rgb, ir), expected = cases[1]
         uploads, pinned = emulated.calls["MemcpyHtoDAsync"], engine.frame_buffer(rgb.shape)
@@ -200,6 +233,16 @@ def test_on_a_jetson_frames_are_copied_once_or_not_at_all(native_file, cases, em
         assert emulated.calls["MemHostAlloc"] == blocks + 1, "only the thermal frame needs a copy"
         assert_same(engine.infer(rgb, ir), expected)
         assert emulated.calls["MemcpyHtoDAsync"] == uploads + 2, "only the parameter blocks are uploaded"
+
+
+def test_a_jetson_copies_the_frames_that_it_measured_to_be_slower_in_place(native_file, cases, emulated, jetson):
+    jetson(2, 1, 1, 2)
+    with RGBTEngine(native_file) as engine:
+        for (pair, expected), copies in ((cases[0], 0), (cases[1], 2)):  # at the input's size, and resized
+            engine.infer(*pair)
+            uploads = emulated.calls["MemcpyHtoDAsync"]
+            assert_same(engine.infer(*pair), expected)
+            assert emulated.calls["MemcpyHtoDAsync"] == uploads + copies
 
 
 def test_memory_is_flat_over_100000_calls(engine, cases, real_gpu):
@@ -217,8 +260,8 @@ def test_memory_is_flat_over_100000_calls(engine, cases, real_gpu):
 
 def test_a_fault_is_a_gpu_error_and_closing_still_works(native_file, monkeypatch):
     engine = RGBTEngine(native_file)
-    monkeypatch.delattr(cu, "EventSynchronize")
-    monkeypatch.setattr(cu.api, "cuEventSynchronize", lambda _: (cu.api.CUresult.CUDA_ERROR_ILLEGAL_ADDRESS,))
+    monkeypatch.delattr(cu, "StreamSynchronize")
+    monkeypatch.setattr(cu.api, "cuStreamSynchronize", lambda _: (cu.api.CUresult.CUDA_ERROR_ILLEGAL_ADDRESS,))
     with pytest.raises(GPUError, match=r"ILLEGAL_ADDRESS.*restart"):
         engine.infer(*frames())
     engine.close()
@@ -270,3 +313,20 @@ def test_tuning_is_cached_and_a_tuned_engine_passes_its_check(small_onnx, tmp_pa
     first = schedule("first.rgbt")
     monkeypatch.delattr(tune, "_measure")
     assert schedule("second.rgbt") == first
+
+
+def test_the_tuner_takes_the_fastest_kernel_unless_its_results_differ(small_onnx, tmp_path, monkeypatch):
+    def build(name):
+        monkeypatch.setenv("RGBT_CACHE", str(tmp_path / name))
+        file = NativeFile.read(export(small_onnx, format="native", output=tmp_path / f"{name}.rgbt").files["native"])
+        return {kernel.cubin for kernel in file.kernels}
+
+    def with_a_bug_after_the_first(planner, option, rank=0):
+        call = sound(planner, option, rank)
+        return replace(call, constants=bytes(len(call.constants))) if rank else call
+
+    sound, measure, clock = Planner.call, Stopwatch.seconds, itertools.count(1)
+    monkeypatch.setattr(Stopwatch, "seconds", lambda watch, work: measure(watch, work) and 1 - next(clock) / 1e4)
+    latest = build("sound")  # each contender seems faster than the one before
+    monkeypatch.setattr(Planner, "call", with_a_bug_after_the_first)
+    assert not latest & build("planted"), "and the export has passed its check"

@@ -33,7 +33,7 @@ class FrameBuffer:
         self._device, self._address, self._size = device, 0, 0
         self._shared = np.empty(0, np.uint8)
         self._ready = device.new_event()
-        self._source: Any = None  # an asynchronous copy or a kernel may still be reading it
+        self.source: Any = None  # held for as long as an asynchronous copy or a kernel may be reading it
 
     def _reserve(self, size: int) -> int:
         if size > self._size:
@@ -64,37 +64,41 @@ class FrameBuffer:
             cu.CtxPopCurrent()
         return False
 
-    def _share(self, frame: np.ndarray, address: int, size: int, must_copy: bool) -> int:
-        """A Jetson's GPU reads pinned memory directly. An upload would copy a frame twice: to pinned, then on."""
+    def _share(self, frame: np.ndarray, address: Any, size: int, must_copy: bool) -> int:
         if is_pinned(frame) and not must_copy:
             return address
         if size > self._shared.size:
             self._shared = self._device.pinned(size)
         return ctypes.memmove(self._shared.ctypes.data, address, size)
 
-    def stage(self, frame: Frame, stream: Any, must_copy: bool) -> Pixels:
-        """Queue whatever the kernels need in order to read the frame. Strided frames keep their strides."""
-        itemsize = frame.dtype.itemsize
-        first, size = span(frame.shape, frame.strides, itemsize)
+    def stage(self, frame: Frame, stream: Any, must_copy: bool, share: bool = False) -> Pixels:
+        """Queue whatever the kernels need in order to read the frame. Strided frames keep their strides.
+
+        With `share`, they read a host frame from pinned memory, and not from a copy in the GPU's.
+        """
         if isinstance(frame, DeviceFrame):
+            first, size = span(frame.shape, frame.strides, frame.dtype.itemsize)
             start = frame.address + first
             if not self._await_producer(frame, stream) or must_copy:
                 cu.MemcpyAsync(self._reserve(size), start, size, stream)
                 start = self._address
         else:
-            if size > 4 * frame.nbytes or not frame.flags.aligned:  # a small part of a large array
-                frame, first, size = frame.copy(), 0, frame.nbytes
-            start = frame.__array_interface__["data"][0] + first
-            if self._device.gpu.integrated:
-                start = self._share(frame, start, size, must_copy)
+            flags = frame.flags
+            source: Any
+            if flags.c_contiguous and flags.aligned and not share:  # the usual case, without asking for its address
+                first, size, source = 0, frame.nbytes, frame
+            else:
+                first, size = span(frame.shape, frame.strides, frame.itemsize)
+                if size > 4 * frame.nbytes or not flags.aligned:  # a small part of a large array
+                    frame, first, size = frame.copy(), 0, frame.nbytes
+                source = frame.ctypes.data + first
+            if share:
+                start = self._share(frame, source, size, must_copy)
             else:  # straight from the array: copying it into pinned memory first takes longer than it saves
-                cu.MemcpyHtoDAsync(self._reserve(size), start, size, stream)
-                start = self._address
-        self._source = frame
-        return Pixels(start - first, frame.shape, frame.strides, itemsize == 2)
-
-    def release(self) -> None:
-        self._source = None
+                start = self._reserve(size)
+                cu.MemcpyHtoDAsync(start, source, size, stream)
+        self.source = frame
+        return start - first, frame.shape, frame.strides, frame.dtype.itemsize == 2
 
 
 def download(frame: DeviceFrame) -> np.ndarray:
@@ -102,9 +106,9 @@ def download(frame: DeviceFrame) -> np.ndarray:
     device = Device(_attribute("DEVICE_ORDINAL", frame))
     try:
         with device:
-            pixels = FrameBuffer(device).stage(frame, device.stream, must_copy=True)
+            address, *_ = FrameBuffer(device).stage(frame, device.stream, must_copy=True)
             first, size = span(frame.shape, frame.strides, frame.dtype.itemsize)
-            data = device.download(pixels.address + first, [size], np.uint8)
+            data = device.download(address + first, [size], np.uint8)
     finally:
         device.close()
     return np.ndarray(frame.shape, frame.dtype, data.data, -first, frame.strides)

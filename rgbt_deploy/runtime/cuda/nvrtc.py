@@ -69,4 +69,6 @@ def compile_cubin(source: str, arch: int, options: Sequence[str]) -> Cubin:
 @cache
 def compile_pipeline(arch: int) -> Cubin:
     # No fused multiply-add unless written, so that NMS decides exactly as its CPU twin does.
-    return compile_cubin(pipeline_source(), arch, ("--std=c++17", "--fmad=false"))
+    return compile_cubin(
+        pipeline_source(), arch, ("--std=c++17", "--device-as-default-execution-space", "--fmad=false")
+    )

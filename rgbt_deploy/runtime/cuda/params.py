@@ -3,28 +3,30 @@
 import struct
 from typing import NamedTuple
 
+from rgbt_deploy.errors import InputError
 from rgbt_deploy.frames.geometry import Placement, uses_area
-from rgbt_deploy.frames.pair import Pair
+from rgbt_deploy.frames.thermal import ThermalMapping
 from rgbt_deploy.runtime.nms import Selection
 from rgbt_deploy.spec import MAX_CLASSES, ModelSpec
 
 HEADER = struct.Struct(f"<Q2f4i{MAX_CLASSES // 8}s")
-SOURCE = struct.Struct("<2Q3q12i2I")
+SOURCE = struct.Struct("<2Qq11i3fifi2I4x")
 GEOMETRY = struct.Struct("<4i6f")
 ITEM_BYTES = 2 * SOURCE.size + GEOMETRY.size
 
 _COPY, _LINEAR, _AREA, _WARP = range(4)
 _EVERY_CLASS = b"\xff" * (MAX_CLASSES // 8)
-MISSING_SOURCE = bytes(SOURCE.size)
+
+# A frame where the kernels can read it: its address, shape and strides, and whether it is 16-bit.
+# This and Staged are plain tuples, since every call makes them and a named one takes five times as long.
+Pixels = tuple[int, tuple[int, ...], tuple[int, ...], bool]
+# A pair: the visible and thermal frames, their placement, the thermal mapping, and whether colours are B, G, R.
+Staged = tuple[Pixels | None, Pixels | None, Placement, ThermalMapping, bool]
 
 
-class Pixels(NamedTuple):
-    """A frame where the kernels can read it."""
-
-    address: int
-    shape: tuple[int, ...]
-    strides: tuple[int, ...]
-    wide: bool  # 16-bit
+class Item(NamedTuple):
+    data: bytes
+    percentiles: bool  # whether the thermal frame's range is to be found
 
 
 def header(selection: Selection, results: int, result_floats: int) -> bytes:
@@ -35,40 +37,50 @@ def header(selection: Selection, results: int, result_floats: int) -> bytes:
     return HEADER.pack(results, selection.conf, selection.iou, selection.max_det, *flags, result_floats, wanted)
 
 
-def needs_percentiles(pair: Pair) -> bool:
-    return pair.ir is not None and pair.ir.dtype.itemsize == 2 and pair.thermal.mode == "percentile"
+def _levels(mapping: ThermalMapping, pixels: int) -> tuple[int, float, int, int, int]:
+    if mapping.mode == "percentile":
+        return 0, 0, mapping.min_range, *mapping.ranks(pixels)
+    return int(mapping.low), 255 / (mapping.high - mapping.low), 0, 0, 0
 
 
-def source(spec: ModelSpec, pair: Pair, name: str, pixels: Pixels, grid: int) -> bytes:
-    """`grid` is the device address of the placement's warp, if it has one."""
-    placement, mapping = pair.placement, pair.thermal
-    address, (height, width), (row, pixel) = pixels.address, pixels.shape[:2], pixels.strides[:2]
+def _source(spec: ModelSpec, pair: Staged, name: str, grid: int) -> bytes:
+    rgb, ir, placement, mapping, bgr = pair
+    thermal = name == "ir"
+    pixels = ir if thermal else rgb
+    if pixels is None:
+        return bytes(SOURCE.size)
+    address, shape, strides, wide = pixels
+    height, width = shape[:2]
+    row, pixel = (stride if side > 1 else 0 for side, stride in zip(shape[:2], strides))
+    if max(abs(row), abs(pixel)) >= 1 << 31:
+        raise InputError(f"{name} has strides of {strides} bytes, and the limit is 2 GiB. Pass a copy.")
     if name == placement.camera:
         left, top, width, height = placement.window
         address += top * row + left * pixel
-    colour = len(pixels.shape) == 3
-    channel = pixels.strides[2] if colour else 0
-    if pair.bgr:
+    colour = len(shape) == 3
+    channel = strides[2] if colour else 0
+    if bgr:
         address, channel = address + 2 * channel, -channel
 
     inner = placement.inner.height, placement.inner.width
+    shrink_x, shrink_y = width / inner[1], height / inner[0]
+    method, share = (_LINEAR, 0, 0), 1 / (shrink_x * shrink_y)
     if placement.warp and name != placement.camera:
-        method = _WARP, placement.warp.taps, placement.warp.grid.shape[1]
+        method, share = (_WARP, placement.warp.taps, placement.warp.grid.shape[1]), 1 / placement.warp.taps
     elif (height, width) == inner:
         method = _COPY, 0, 0
-    else:
-        method = _AREA if uses_area(spec.resize, (height, width), inner) else _LINEAR, 0, 0
+    elif uses_area(spec.resize, (height, width), inner):
+        method = _AREA, 0, 0
 
-    thermal = name == "ir"
-    if thermal and needs_percentiles(pair):
-        levels = 0, 0, mapping.min_range, *mapping.ranks(height * width)
-    else:
-        levels = int(mapping.low), int(mapping.high), 0, 0, 0
-    flags = colour, thermal and (pixels.wide or spec.channels("ir") == 1), pixels.wide
-    return SOURCE.pack(
-        address, grid, row, pixel, channel, width, height, *flags, *method, thermal and mapping.invert, *levels
-    )
+    kind = colour, thermal and (wide or spec.channels("ir") == 1), wide
+    sampling = *method, thermal and mapping.invert, shrink_x, shrink_y, share
+    levels = _levels(mapping, height * width) if wide else (0, 1, 0, 0, 0)
+    return SOURCE.pack(address, grid, channel, row, pixel, width, height, *kind, *sampling, *levels)
 
 
-def geometry(placement: Placement) -> bytes:
-    return GEOMETRY.pack(*placement.inner, *placement.scale, *placement.window)
+def item(spec: ModelSpec, pair: Staged, grid: int) -> Item:
+    """One pair's part of the block. `grid` is the device address of the placement's warp, if it has one."""
+    _, ir, placement, mapping, _ = pair
+    data = _source(spec, pair, "rgb", grid) + _source(spec, pair, "ir", grid)
+    data += GEOMETRY.pack(*placement.inner, *placement.scale, *placement.window)
+    return Item(data, ir is not None and ir[3] and mapping.mode == "percentile")

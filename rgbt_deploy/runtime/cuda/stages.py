@@ -18,6 +18,7 @@ from rgbt_deploy.spec import ModelSpec
 _KERNELS = ("thermal_histogram", "thermal_bounds", "preprocess", "select_candidates", "nms", "copy_extras")
 _ROWS_END = 2 + 6 * MAX_DETECTIONS  # in a pair's results
 _CANDIDATE_BYTES = 32
+_BAND = 256  # see thermal_range.cu
 
 
 class Stages:
@@ -27,10 +28,11 @@ class Stages:
         self._stream, self._spec, self._network = device.stream, spec, network
         self._histogram_blocks = min(device.gpu.multiprocessors, 64)  # each more has its own bins to add up
         self.params = device.allocate(params.HEADER.size + spec.batch * params.ITEM_BYTES)
-        self._histograms = Pointer(device.allocate(spec.batch * COUNTS * 4))
+        self._histograms = Pointer(device.allocate(spec.batch * (COUNTS + _BAND) * 4))
         self._keys = Pointer(device.allocate(spec.batch * spec.anchors * len(spec.class_names) * 8))
         self._counts = Pointer(device.allocate(spec.batch * 4))
         self._kept = Pointer(device.allocate(spec.batch * MAX_DETECTIONS * _CANDIDATE_BYTES))
+        self._kept_counts = Pointer(0 if spec.task == "classify" else device.allocate(spec.batch * 4))
         shapes = spec.output_shapes()
         self._dense_shape = shapes["predictions"] if spec.task == "classify" else shapes.get("prototypes", (0,))
         self.result_floats = _ROWS_END + math.prod(self._dense_shape) + spec.extra_rows * MAX_DETECTIONS
@@ -44,14 +46,15 @@ class Stages:
         assert spec.size is not None
         if percentiles:
             self._launch("thermal_histogram", (self._histogram_blocks, batch), [1024], self._histograms)
-            self._launch("thermal_bounds", (1, batch), [1024], self._histograms)
+            self._launch("thermal_bounds", (1, batch), [_BAND], self._histograms)
         layout = spec.channels("rgb"), spec.channels("ir"), network.packed, spec.dtype == "float16"
-        grid = spec.size[1] // 32, spec.size[0] // 8, batch
+        grid = spec.size[1] // 32, spec.size[0] // 32, batch
         self._launch("preprocess", grid, (32, 8), Pointer(network.rgb), Pointer(network.ir), *map(Int, layout))
 
     def postprocess(self, batch: int) -> None:
         spec, network = self._spec, self._network
-        source, kept = (Pointer(network.predictions), Int(spec.outputs[0].channels)), (self._kept, Int(MAX_DETECTIONS))
+        source = Pointer(network.predictions), Int(spec.outputs[0].channels)
+        kept = self._kept, Int(MAX_DETECTIONS), self._kept_counts
         if spec.task != "classify":
             shared = *source, Int(len(spec.class_names)), Int(spec.anchors), self._keys, self._counts
             self._launch("select_candidates", (math.ceil(spec.anchors / 256), batch), [256], *shared)
