@@ -54,7 +54,7 @@ class MeteredDriver(driver.Driver):
     def __init__(self, folder: Path, board: Board) -> None:
         super().__init__(folder)
         self.board, self.rows = board, list[Row]()
-        driver.ATTRIBUTES.update({75: board.arch // 10, 76: board.arch % 10, 16: board.multiprocessors})
+        driver.pretend_to_be(board.arch, board.multiprocessors, board.shared_kb << 10)
 
     def run_kernel(self, name: str, code: Any, launch: Any) -> None:
         threads = with_memory(code, launch, range(math.prod(launch.grid)), self.global_memory())

@@ -16,13 +16,14 @@ import numpy as np
 import onnxruntime
 
 from benchmarks.gpu import DATA, RIG
-from rgbt_deploy import RGBTEngine, export
+from rgbt_deploy import RGBTEngine, evaluate, export
 from rgbt_deploy.files import write_json
 from rgbt_deploy.frames.images import read_image
 from rgbt_deploy.frames.pair import make_pair, network_inputs
 from rgbt_deploy.runtime.bench.machine import Machine
 
 TARGET = 1.1  # infer on an .onnx, over the bare ONNX Runtime call
+INT8_TARGET = 1.6  # infer in float32 and ONNX Runtime, over INT8 in OpenVINO
 WEIGHTS, COCO, MSRS = DATA / "weights/best.pt", DATA / "weights/yolo11n_coco.pt", DATA / "data/msrs"
 PAIR = [MSRS / "images" / camera / "val/00081D.jpg" for camera in ("visible", "infrared")]
 
@@ -33,18 +34,39 @@ def _milliseconds(call: Callable[[], Any]) -> float:
     return 1e3 * (perf_counter() - started)
 
 
+def _in_turns(calls: dict[str, Callable[[], Any]]) -> dict[str, float]:
+    """Medians. In alternating blocks, so that a drifting clock speed falls on all."""
+    times = {name: list[float]() for name in calls}
+    for _ in range(10):
+        for name, call in calls.items():
+            sleep(0.2)  # a runtime's workers spin for a while after its last call
+            times[name] += [_milliseconds(call) for _ in range(22)][2:]
+    return {name: median(values) for name, values in times.items()}
+
+
 def against_bare(path: Path, pair: Any) -> dict[str, float]:
-    """In alternating blocks, so that a drifting clock speed falls on both."""
-    session, times = onnxruntime.InferenceSession(path), {"bare_ms": list[float](), "infer_ms": list[float]()}
+    session = onnxruntime.InferenceSession(path)
     with RGBTEngine(path, device="cpu") as engine:
         inputs = network_inputs(engine.spec, make_pair(engine.spec, *pair))
-        calls = {"bare_ms": partial(session.run, None, inputs), "infer_ms": partial(engine.infer, *pair)}
-        for _ in range(10):
-            for name, call in calls.items():
-                sleep(0.2)  # the bare session's workers spin for a while after its last call
-                times[name] += [_milliseconds(call) for _ in range(22)][2:]
-    found = {name: median(values) for name, values in times.items()}
+        found = _in_turns({"bare_ms": partial(session.run, None, inputs), "infer_ms": partial(engine.infer, *pair)})
     return found | {"ratio": found["infer_ms"] / found["bare_ms"]}
+
+
+def backends(folder: Path, pair: Any, size: tuple[int, int]) -> dict[str, Any]:
+    """`infer` and AP in each CPU backend, in float32 and in INT8."""
+    options: dict[str, Any] = {"format": "onnx", "imgsz": size}
+    files = {
+        "float32": export(WEIGHTS, output=folder / "plain", **options).files["onnx"],
+        "int8": export(WEIGHTS, int8=True, data=MSRS / "data.yaml", output=folder / "int8", **options).files["onnx"],
+    }
+    engines = {
+        f"{precision} in {backend}": RGBTEngine(path, device="cpu", backend=backend)
+        for backend in ("onnxruntime", "openvino")
+        for precision, path in files.items()
+    }
+    times = _in_turns({title: partial(engine.infer, *pair) for title, engine in engines.items()})
+    accuracy = {title: round(evaluate(engine, MSRS / "data.yaml").ap, 4) for title, engine in engines.items()}
+    return {"infer_ms": times, "ap": accuracy, "gain": times["float32 in onnxruntime"] / times["int8 in openvino"]}
 
 
 def cases(folder: Path, pair: Any) -> Iterator[tuple[str, Path, Any, dict[str, Any], dict[str, Any]]]:
@@ -85,13 +107,16 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--json", required=True)
     output, pair = parser.parse_args().json, tuple(map(read_image, PAIR))
-    results: dict[str, Any] = {"stages_ms": {}, "command_seconds": {}}
+    results: dict[str, Any] = {"backends": {}, "stages_ms": {}, "command_seconds": {}}
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         for stem, weights, fp16 in (("best", WEIGHTS, False), ("half", WEIGHTS, True), ("coco", COCO, False)):
             export(weights, format="onnx", fp16=fp16, imgsz=(480, 640), output=folder / stem)
         results["against_bare"] = found = against_bare(folder / "best.onnx", pair)
         print(f"{found}: target {TARGET} {'met' if found['ratio'] <= TARGET else 'MISSED'}")
+        for size in ((480, 640), (256, 320), (960, 1280)):
+            results["backends"][f"{size[0]}x{size[1]}"] = found = backends(folder, pair, size)
+            print(f"{size} {found}: target {INT8_TARGET} {'met' if found['gain'] >= INT8_TARGET else 'MISSED'}")
         for title, path, frames, engine_options, options in cases(folder, pair):
             with RGBTEngine(path, device="cpu", **engine_options) as engine:
                 stages = engine.stage_times(*frames, 15, **options)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from rgbt_deploy.errors import BackendError, RGBTError, require
 from rgbt_deploy.export.targets import builder_for
+from rgbt_deploy.runtime.backends.openvino import import_openvino
 from rgbt_deploy.runtime.bench.jetson import Jetson
 from rgbt_deploy.runtime.cuda.device import describe_gpu
 from rgbt_deploy.runtime.cuda.driver import driver_version
@@ -31,6 +32,10 @@ def _checkpoints() -> str:
 
 def _onnx_on_cpu() -> str:
     return f"ONNX Runtime {require('onnxruntime', 'This', 'cpu').__version__}"
+
+
+def _openvino() -> str:
+    return f"OpenVINO {import_openvino('This').__version__.partition('-')[0]}"
 
 
 def _gpu() -> str:
@@ -98,6 +103,7 @@ def examine(jetson: Jetson | None = None) -> list[Finding]:
     checks: dict[str, Callable[[], str]] = {
         "Train, run and export .pt": _checkpoints,
         "Run .onnx on the CPU": _onnx_on_cpu,
+        "Run .onnx in OpenVINO": _openvino,
         "Run .onnx on the GPU": _onnx_on_gpu,
         "Build .rgbt (native)": _build_native,
         "Run .rgbt": _gpu,

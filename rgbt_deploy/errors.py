@@ -40,6 +40,7 @@ class GPUError(RGBTError):
 _PACKAGES = {
     "cpu": "onnxruntime",
     "cuda": "cuda-bindings nvidia-cuda-nvrtc-cu12",
+    "openvino": "openvino",
     "tensorrt": "tensorrt",
     "train": "torch onnxscript huggingface-hub scipy",
 }

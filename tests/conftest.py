@@ -115,3 +115,14 @@ def native_file(small_onnx):
     from rgbt_deploy.runtime.cuda.device import describe_gpu
 
     return export(small_onnx, format="native", arch=f"sm_{describe_gpu().arch}").files["native"]
+
+
+@pytest.fixture(scope="session")
+def trained_int8(tmp_path_factory):
+    """The trained model at 256x320, with all that can be in INT8, calibrated on three pairs."""
+    from rgbt_deploy import export
+    from tests.shared import msrs_dataset, shared
+
+    folder = tmp_path_factory.mktemp("int8")
+    options = {"data": msrs_dataset(folder, every=24), "max_ap_loss": 1, "imgsz": (256, 320), "output": folder}
+    return export(shared("weights/best.pt"), format="onnx", int8=True, **options).files["onnx"]

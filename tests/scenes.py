@@ -41,14 +41,26 @@ def iou_matrix(a, b):
     return overlap / ((a[:, 2:4] - a[:, :2]).prod(1)[:, None] + (b[:, 2:4] - b[:, :2]).prod(1) - overlap)
 
 
-def assert_matched(results, expected, fp16):
-    """Against the paper's rows of x1, y1, x2, y2, score, class: closely in float32, and by overlap in float16."""
-    matched, totals = np.zeros(2), np.zeros(2)
+def matched_boxes(results, expected):
+    """How many of the paper's boxes, and of ours, the other has at an IoU of 0.95; and how many each has in all.
+
+    `expected` has rows of x1, y1, x2, y2, score, class for each pair.
+    """
+    matched, totals = np.zeros((2, 2), int)
     for found, rows in zip(results, expected, strict=True):
         rows = np.array(rows).reshape(-1, 6)
-        if not fp16:
-            np.testing.assert_allclose(found.boxes, rows[:, :4], atol=0.1)
-            np.testing.assert_allclose(found.scores, rows[:, 4], atol=0.001)
         same = (iou_matrix(found.boxes, rows) >= 0.95) & (found.class_ids[:, None] == rows[:, 5])
-        matched, totals = matched + np.array([same.any(0).sum(), same.any(1).sum()]), totals + same.shape[::-1]
+        matched += same.any(0).sum(), same.any(1).sum()
+        totals += same.shape[::-1]
+    return matched, totals
+
+
+def assert_matched(results, expected, fp16):
+    """Against the paper's rows: closely in float32, and by overlap in float16."""
+    results, expected = list(results), list(expected)
+    for found, rows in [] if fp16 else zip(results, expected, strict=True):
+        rows = np.array(rows).reshape(-1, 6)
+        np.testing.assert_allclose(found.boxes, rows[:, :4], atol=0.1)
+        np.testing.assert_allclose(found.scores, rows[:, 4], atol=0.001)
+    matched, totals = matched_boxes(results, expected)
     assert (matched >= 0.98 * totals).all() and totals.min() > 0, (matched, totals)

@@ -2,6 +2,7 @@
 
 import lzma
 import os
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -50,3 +51,15 @@ def assert_parity(found, expected):
 def msrs_pair(name):
     images = shared("data/msrs/images")
     return images / "visible/val" / name, images / "infrared/val" / name
+
+
+def msrs_dataset(folder, every=8, labelled=True):
+    """A few of the validation pairs, as a dataset of their own."""
+    for label in sorted(shared("data/msrs/labels/visible/val").iterdir())[::every]:
+        files = dict(zip(("visible", "infrared"), msrs_pair(f"{label.stem}.jpg")))
+        if labelled:
+            files["labels"] = label
+        for name, source in files.items():
+            (folder / "pairs" / name).mkdir(parents=True, exist_ok=True)
+            shutil.copy(source, folder / "pairs" / name)
+    return folder / "pairs"

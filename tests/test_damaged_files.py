@@ -10,9 +10,9 @@ from contextlib import suppress
 import pytest
 
 from rgbt_deploy import ModelFileError, RGBTError, export, load_model
-from rgbt_deploy.export import onnx_file as onnx_module
 from rgbt_deploy.runtime.describe import describe_file
 from rgbt_deploy.runtime.metadata import Metadata
+from rgbt_deploy.runtime.onnx_model import read_onnx
 from rgbt_deploy.runtime.trt import plan_name
 from tests.shared import unpack_checkpoint
 
@@ -74,13 +74,13 @@ def test_native_engines(small_onnx, tmp_path):
 
 
 def test_plans_and_onnx_files(small_onnx, tmp_path):
-    rng, name = random.Random(0), plan_name(onnx_module.read(small_onnx)[1]).encode()
+    rng, name = random.Random(0), plan_name(read_onnx(small_onnx)[1]).encode()
     assert refusals(tmp_path / "m.engine", [mutated(name, rng) for _ in range(100)]) > 90
     assert refusals(tmp_path / "m.onnx", [mutated(small_onnx.read_bytes(), rng) for _ in range(200)]) > 50
 
 
 def test_a_description_that_opens_can_be_used(small_onnx):
-    stored, rng = json.loads(onnx_module.read(small_onnx)[1].to_json()), random.Random(1)
+    stored, rng = json.loads(read_onnx(small_onnx)[1].to_json()), random.Random(1)
     for _ in range(1000):
         with suppress(ModelFileError):
             spec = Metadata.from_json(json.dumps({**stored, "spec": with_odd_value(stored["spec"], rng)}), "m").spec

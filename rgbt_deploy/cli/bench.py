@@ -1,7 +1,7 @@
 """rgbt-bench"""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Option
 
@@ -25,6 +25,7 @@ def command(
         list[Path] | None, Option(metavar="F [F ...]", help="Add results from earlier --json files.")
     ] = None,
     device: common.Device = "auto",
+    backend: common.Backend = None,
     imgsz: common.ImageSize = None,
     rig: common.RigFile = None,
 ) -> None:
@@ -37,9 +38,10 @@ def command(
     check_not_input([json, plot], [*(weights or []), rgb, ir, rig])
     results = [result for path in merge or [] for result in report.load_results(path)]
     for path in weights or []:
-        results.append(
-            benchmark(path, rgb, ir, runs=runs, seconds=seconds, fps=fps, device=device, imgsz=imgsz or None, rig=rig)
-        )
+        # So that one run can compare an .onnx file in OpenVINO with other kinds of file.
+        chosen = backend if path.suffix.lower() == ".onnx" or len(weights or []) == 1 else None
+        options: dict[str, Any] = {"device": device, "backend": chosen, "imgsz": imgsz or None, "rig": rig}
+        results.append(benchmark(path, rgb, ir, runs=runs, seconds=seconds, fps=fps, **options))
     if not results:
         raise InputError("The files after --merge hold no results.")
     common.console().print(report.table(results))

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from rgbt_deploy.frames.thermal import ThermalMapping
 
 Device = Annotated[str, typer.Option(help="auto, cpu, cuda or cuda:N.")]
+Backend = Annotated[str | None, typer.Option(help="What runs an .onnx file: onnxruntime, or openvino on a CPU.")]
 ImageSize = Annotated[
     list[int] | None, typer.Option("--imgsz", metavar="H W", help="Height and width, or a long side.")
 ]

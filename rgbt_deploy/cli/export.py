@@ -12,7 +12,7 @@ from rgbt_deploy.export import export
 def command(
     weights: Annotated[Path, Option(help="A checkpoint (.pt), or an .onnx file from this command.")],
     fp16: Annotated[bool, Option("--fp16", help="Run the network in half precision.")] = False,
-    int8: Annotated[bool, Option("--int8", help="Quantise for TensorRT, calibrated on --data.")] = False,
+    int8: Annotated[bool, Option("--int8", help="Quantise, calibrated on --data.")] = False,
     data: Annotated[Path | None, Option(help="A dataset: gives the aspect ratio, and calibrates --int8.")] = None,
     max_ap_loss: Annotated[float, Option(help="The AP that --int8 may cost.")] = 0.01,
     format: Annotated[str | None, Option(help="Any of onnx,engine,native. Default: all that run here.")] = None,

@@ -37,6 +37,7 @@ def command(
     ir_size: source_options.CameraSize = None,
     limit: Annotated[int | None, Option(min=1, help="Stop after this many pairs.")] = None,
     device: common.Device = "auto",
+    backend: common.Backend = None,
     imgsz: common.ImageSize = None,
     modality: common.Modality = None,
 ) -> None:
@@ -51,7 +52,9 @@ def command(
     options |= {"tolerance": tolerance, "offset": offset, "timeout": timeout, "check_frozen": check_frozen}
     thermal, size = common.thermal_mapping(thermal_range, invert), as_imgsz(imgsz or None)
     with (
-        RGBTEngine(weights, device=device, rig=rig, thermal=thermal, imgsz=size, modality=modality) as engine,
+        RGBTEngine(
+            weights, device=device, backend=backend, rig=rig, thermal=thermal, imgsz=size, modality=modality
+        ) as engine,
         source_for(engine, rgb, ir, ir_bits=ir_bits, **options) as source,
     ):
         outputs = open_outputs(source, output, json, [name for name in (rgb, ir) if name], [weights, rig])

@@ -8,11 +8,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 import onnx
-from google.protobuf.message import DecodeError
 from onnx import helper, numpy_helper
 
-from rgbt_deploy.errors import ModelFileError, require
-from rgbt_deploy.files import PathLike, read_bytes
+from rgbt_deploy.errors import require
 from rgbt_deploy.frames.pair import network_inputs
 from rgbt_deploy.frames.probe import probe_pair
 from rgbt_deploy.runtime.backends.pytorch import host_network
@@ -107,14 +105,3 @@ def describe(graph: onnx.ModelProto, metadata: Metadata) -> None:
             axis.dim_value = metadata.spec.batch
     helper.set_model_props(graph, {ONNX_KEY: metadata.for_storage().to_json()})
     graph.producer_name, graph.producer_version = "rgbt-deploy", ""
-
-
-def read(path: PathLike) -> tuple[onnx.ModelProto, Metadata]:
-    try:
-        graph = onnx.load_from_string(read_bytes(path, ModelFileError))
-        onnx.checker.check_model(graph)
-    except (DecodeError, onnx.checker.ValidationError, UnicodeDecodeError) as error:
-        raise ModelFileError(
-            f"{path} is not a whole ONNX model ({error}). If it was cut off, copy it again."
-        ) from error
-    return graph, Metadata.from_json({entry.key: entry.value for entry in graph.metadata_props}.get(ONNX_KEY), path)

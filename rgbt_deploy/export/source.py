@@ -17,6 +17,7 @@ from rgbt_deploy.frames.geometry import Size, padded_size, place
 from rgbt_deploy.frames.rig import Rig, as_rig
 from rgbt_deploy.frames.thermal import ThermalMapping
 from rgbt_deploy.runtime.metadata import Metadata
+from rgbt_deploy.runtime.onnx_model import read_onnx
 from rgbt_deploy.spec import ModelSpec, as_imgsz
 
 DYNAMIC_BATCH = 8  # the largest batch of a dynamic export, unless told
@@ -79,7 +80,7 @@ def prepare_source(
 
     suffix = Path(weights).suffix.lower() if isinstance(weights, str | os.PathLike) else None
     if suffix == ".onnx":
-        graph, metadata = onnx_file.read(weights)
+        graph, metadata = read_onnx(weights)
         metadata = replace(metadata, spec=with_choices(metadata.spec))
         height, width = size = metadata.spec.size or (0, 0)
         if imgsz not in (None, size, max(size)) or modality:

@@ -21,9 +21,9 @@ def describe_file(path: PathLike) -> dict[str, Any]:
         spec, more = model.spec, {"parameters": sum(parameter.numel() for parameter in model.parameters())}
         return {"backend": backend, "precision": spec.precision, **spec.to_dict(), **more}
     if backend == "onnxruntime":
-        from rgbt_deploy.export import onnx_file
+        from rgbt_deploy.runtime.onnx_model import read_onnx
 
-        metadata = onnx_file.read(path)[1]
+        metadata = read_onnx(path)[1]
     elif backend == "native":
         metadata = NativeFile.read(path).metadata
     else:

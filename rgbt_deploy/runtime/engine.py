@@ -30,6 +30,7 @@ class RGBTEngine:
     """Runs a .engine (TensorRT), .rgbt (native CUDA), .onnx (ONNX Runtime) or .pt (PyTorch) file, from any thread.
 
     device: "auto", "cpu", "cuda" or "cuda:N".
+    backend: "openvino" runs an .onnx file on the CPU in OpenVINO, in place of "onnxruntime".
     channel_order: of colour arrays, "bgr" (OpenCV's) or "rgb". Files and PIL images know their own.
     rig: a Rig, the path of a rig file, or "same-view", in place of the one that the model carries.
     thermal: in place of the model's mapping of 16-bit counts.
@@ -42,6 +43,7 @@ class RGBTEngine:
         path: PathLike,
         *,
         device: str = "auto",
+        backend: str | None = None,
         channel_order: str = "bgr",
         rig: Rig | PathLike | None = None,
         thermal: ThermalMapping | None = None,
@@ -58,7 +60,7 @@ class RGBTEngine:
         given_rig = as_rig(rig)
         self.channel_order = channel_order.lower()
         self._lock = threading.RLock()
-        self.backend, loaded = open_model(Request.of(path, device, imgsz, modality))
+        self.backend, loaded = open_model(Request.of(path, device, imgsz, modality), backend)
         self.path, self.device = Path(path), loaded.pipeline.device
         self.spec = replace(loaded.spec, rig=given_rig or loaded.spec.rig, thermal=thermal or loaded.spec.thermal)
         self._pairs = PairMaker(self.spec)

@@ -43,6 +43,10 @@ class Stream:
     capture: list | None = None  # the work of the capture that it is part of
 
 
+def pretend_to_be(arch, multiprocessors, shared_bytes):
+    ATTRIBUTES.update({75: arch // 10, 76: arch % 10, 16: multiprocessors, 97: shared_bytes})
+
+
 def random_order(before, random):
     """Indices in a random order in which each follows those in `before[index]`."""
     order, waiting = [], dict(enumerate(map(set, before)))

@@ -1,5 +1,4 @@
 import re
-import shutil
 
 import numpy as np
 import onnx
@@ -10,7 +9,7 @@ from rgbt_deploy import ExportError, InputError, RGBTEngine, evaluate, export
 from rgbt_deploy.export import int8
 from rgbt_deploy.export.int8 import calibrate
 from rgbt_deploy.export.int8.calibrate import _best_limit
-from tests.shared import msrs_pair, shared
+from tests.shared import msrs_dataset, shared
 
 
 @pytest.fixture(autouse=True)
@@ -20,21 +19,16 @@ def quick(monkeypatch):
     monkeypatch.setattr(calibrate, "_GROUPS", 6)
 
 
-def pairs(folder, labelled):
-    """A few of the validation pairs, as a dataset of their own."""
-    for label in sorted(shared("data/msrs/labels/visible/val").iterdir())[::8]:
-        for source, name in zip(
-            [*msrs_pair(f"{label.stem}.jpg"), label][: 2 + labelled], ("visible", "infrared", "labels")
-        ):
-            (folder / "pairs" / name).mkdir(parents=True, exist_ok=True)
-            shutil.copy(source, folder / "pairs" / name)
-    return folder / "pairs"
-
-
 @pytest.mark.parametrize(("labelled", "fp16"), [(True, False), (False, True)])
 def test_the_graph_has_tensorrts_form_and_the_loss_is_measured(labelled, fp16, tmp_path):
     pytest.importorskip("tensorrt_rtx_libs")
-    options = {"int8": True, "fp16": fp16, "data": pairs(tmp_path, labelled), "imgsz": 320, "max_ap_loss": 0.2}
+    options = {
+        "int8": True,
+        "fp16": fp16,
+        "data": msrs_dataset(tmp_path, labelled=labelled),
+        "imgsz": 320,
+        "max_ap_loss": 0.2,
+    }
     result = export(shared("weights/best.pt"), format="onnx,engine", output=tmp_path, batch=2, **options)
     graph = onnx.load(result.files["onnx"])
     onnx.checker.check_model(graph, full_check=True)
@@ -65,7 +59,7 @@ def test_past_the_limit_nothing_is_written(tmp_path, monkeypatch):
     monkeypatch.setattr(int8, "clip_limits", lambda model, layers, frames: {layer.input: 0.1 for layer in layers})
     with pytest.raises(ExportError, match=r"loses more than 0.01 AP on 9 labelled pairs.*--max-ap-loss"):
         export(
-            shared("weights/best.pt"), int8=True, data=pairs(tmp_path, True), imgsz=256, output=tmp_path / "out" / "m"
+            shared("weights/best.pt"), int8=True, data=msrs_dataset(tmp_path), imgsz=256, output=tmp_path / "out" / "m"
         )
     assert not (tmp_path / "out").exists()
 
@@ -74,7 +68,7 @@ def test_it_needs_data_and_a_float32_source(small_onnx, tmp_path):
     with pytest.raises(InputError, match="--data"):
         export(small_onnx, int8=True, format="onnx", output=tmp_path)
     with pytest.raises(InputError, match="is float16"):
-        export(small_onnx, int8=True, format="onnx", data=pairs(tmp_path, False), output=tmp_path)
+        export(small_onnx, int8=True, format="onnx", data=msrs_dataset(tmp_path, labelled=False), output=tmp_path)
 
 
 def test_one_outlier_is_clipped_but_a_real_tail_is_kept():

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from rgbt_deploy import BackendError, ExportError, ModelFileError, RGBTEngine, export
-from rgbt_deploy.export import onnx_file as onnx_module
 from rgbt_deploy.export.targets import builder_for
+from rgbt_deploy.runtime.onnx_model import read_onnx
 from rgbt_deploy.runtime.trt import find_tensorrt, plan_metadata, plan_name
 from rgbt_deploy.spec import outputs_of
 
@@ -43,7 +43,7 @@ def test_a_plan_from_another_version_names_both_and_the_command(trt, small_onnx,
 
 
 def test_the_name_carries_many_classes_and_a_sample_that_still_catches_errors(onnx_file):
-    _, metadata = onnx_module.read(onnx_file)
+    _, metadata = read_onnx(onnx_file)
     random = np.random.default_rng(0)
 
     def with_classes(count):

@@ -9,9 +9,9 @@ from onnx import numpy_helper
 from rgbt_deploy import BackendError, InputError, ModelFileError, RGBTEngine, build_model, export, load_model
 from rgbt_deploy.errors import UnsupportedOperator
 from rgbt_deploy.export.native.lower import lower
-from rgbt_deploy.export.onnx_file import read
 from rgbt_deploy.export.targets import builder_for
 from rgbt_deploy.nn.config import ModelConfig
+from rgbt_deploy.runtime.onnx_model import read_onnx
 from rgbt_deploy.runtime.trt import plan_metadata
 from rgbt_deploy.weights.transfer import transfer
 from tests.models import lively_model
@@ -108,7 +108,7 @@ def test_the_check_notices_one_wrong_channel(suffix, layer, channel, group, task
 @pytest.mark.parametrize("suffix", SUFFIXES)
 def test_float16_keeps_float32_outputs_and_builds_a_plan_that_can_check_them(suffix, task_onnx, tmp_path, emulator):
     halved = export(task_onnx(suffix), format="onnx", fp16=True, output=tmp_path).files["onnx"]
-    graph, metadata = read(halved)
+    graph, metadata = read_onnx(halved)
     assert {port.type.tensor_type.elem_type for port in graph.graph.output} == {onnx.TensorProto.FLOAT}
     with pytest.raises(UnsupportedOperator, match="--format engine,onnx"):
         lower(graph.graph, metadata.spec)

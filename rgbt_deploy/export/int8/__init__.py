@@ -101,7 +101,8 @@ def quantise(
             if loss <= max_loss:
                 notes.append(
                     f"INT8 does {share:.0%} of the convolutions' work. {measure}: {baseline - loss:.4f}, "
-                    f"against {baseline:.4f} in float32. It is meant for TensorRT: on a CPU it is slower than float32."
+                    f"against {baseline:.4f} in float32. On a CPU, run it with --backend openvino: "
+                    "in ONNX Runtime it is slower than float32."
                 )
                 return result
             tried.append(f"{loss:.3f} with {share:.0%}")

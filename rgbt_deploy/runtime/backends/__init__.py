@@ -13,6 +13,7 @@ from rgbt_deploy.runtime.reference import Reference
 from rgbt_deploy.spec import ModelSpec, as_imgsz
 
 BACKENDS = {".engine": "tensorrt", ".plan": "tensorrt", ".rgbt": "native", ".onnx": "onnxruntime", ".pt": "pytorch"}
+_ALTERNATIVES = {"onnxruntime": ["openvino"]}
 
 
 class Request(NamedTuple):
@@ -44,9 +45,19 @@ def backend_of(path: Path) -> str:
     return BACKENDS[path.suffix.lower()]
 
 
-def open_model(request: Request) -> tuple[str, Loaded]:
+def _chosen_backend(path: Path, wanted: str | None) -> str:
+    usual = backend_of(path)
+    able = [usual, *_ALTERNATIVES.get(usual, [])]
+    if wanted is not None and wanted not in able:
+        raise InputError(f"backend is {wanted!r}, but {path} runs on {' or '.join(able)}. Pass that, or leave it out.")
+    return wanted or usual
+
+
+def open_model(request: Request, wanted: str | None = None) -> tuple[str, Loaded]:
     """The backend's name, and the model."""
-    path, backend = request.path, backend_of(request.path)
+    path, backend = request.path, _chosen_backend(request.path, wanted)
+    if backend == "openvino" and request.device == "cuda":
+        raise InputError("The openvino backend runs on the CPU, but device is 'cuda'. Leave out one of the two.")
     if backend in ("tensorrt", "native") and request.device == "cpu":
         raise InputError(f"{path} runs only on a GPU, but device is 'cpu'. Use the .onnx export on a CPU.")
     if backend != "pytorch" and request.modality:
