@@ -89,18 +89,19 @@ class Small(nn.Module):
         self.spec = spec
         self.rgb, self.ir = Conv(3, 16, 3, 4), Conv(spec.channels("ir"), 16, 3, 4)
         self.p3, self.p4 = Conv(32, 16, 3, 2), nn.MaxPool2d(2)
-        self.head = Detect(16, 16, classes=3, strides=[8, 16])
+        self.head = Detect(16, 16, classes=len(spec.class_names), strides=[8, 16])
         self.head.box = nn.ModuleList(nn.Sequential(nn.Conv2d(16, 64, 1)) for _ in range(2))
-        self.head.cls = nn.ModuleList(nn.Sequential(nn.Conv2d(16, 3, 1)) for _ in range(2))
+        self.head.cls = nn.ModuleList(nn.Sequential(nn.Conv2d(16, self.head.classes, 1)) for _ in range(2))
 
     def forward(self, rgb, ir):
         p3 = self.p3(torch.cat([self.rgb(rgb), self.ir(ir)], 1))
         return self.head(p3, self.p4(p3))
 
 
-def small_model(ir_channels=1):
+def small_model(ir_channels=1, classes=3):
     torch.manual_seed(0)
-    spec = build_model("yolo11n-mid", ir_channels=ir_channels, class_names=["person", "bicycle", "car"]).spec
+    names = ["person", "bicycle", "car", *map(str, range(3, classes))]
+    spec = build_model("yolo11n-mid", ir_channels=ir_channels, class_names=names).spec
     model = enliven(Small(replace(spec, missing_sensor=True)))
     for branch in model.head.box:
         branch[0].bias.data = -0.8 * torch.arange(16.0).repeat(4)  # boxes of a few cells

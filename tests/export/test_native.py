@@ -6,10 +6,13 @@ import pytest
 from torch import nn
 
 from rgbt_deploy import BackendError, ExportError, InputError, RGBTEngine, export
+from rgbt_deploy.export.native import plan
+from rgbt_deploy.export.native.compiler import compile_sources
 from rgbt_deploy.export.source import prepare_source
 from rgbt_deploy.nn.fusion import FUSIONS
 from rgbt_deploy.runtime.cuda.nvrtc import compile_pipeline
 from rgbt_deploy.runtime.native_file import NativeFile
+from rgbt_deploy.spec import MAX_CLASSES
 from tests.models import FAMILY_CHECKPOINTS, NETWORKS, lively_model, narrow_model, small_model
 from tests.native import assert_matches_onnx_runtime, built, code_of
 from tests.shared import unpack_checkpoint
@@ -75,6 +78,21 @@ def test_transformers_are_refused_with_the_backend_to_use(network, join, operato
 def test_float32_matches_closely_at_a_size_that_no_tile_divides(tmp_path):
     file = check(lively_model(), (96, 224), tmp_path)
     assert len({launch.lane for launch in file.launches}) >= 3, "branches get their own lanes"
+
+
+def test_a_chain_that_always_spills_is_cut_into_shorter_ones(tmp_path, monkeypatch):
+    def spilling_if_fused(sources, arch):
+        return {
+            source: each._replace(spills="__" in source.name) for source, each in compile_sources(sources, arch).items()
+        }
+
+    assert any("__" in kernel.name for kernel in check(small_model(), (32, 64), tmp_path).kernels)
+    monkeypatch.setattr(plan, "compile_sources", spilling_if_fused)
+    assert not any("__" in kernel.name for kernel in check(small_model(), (32, 64), tmp_path).kernels)
+
+
+def test_the_most_classes_that_a_model_may_have(tmp_path):
+    check(small_model(classes=MAX_CLASSES), (32, 64), tmp_path, fp16=True)
 
 
 @pytest.mark.parametrize("arch", [75, 87, 89, 90, 120])

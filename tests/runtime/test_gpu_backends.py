@@ -17,7 +17,7 @@ from rgbt_deploy.runtime.cuda.device import describe_gpu
 from rgbt_deploy.runtime.trt import CLASSIC, TensorRT
 from tests.emulator.driver import ATTRIBUTES
 from tests.emulator.tensorrt import VERSIONS, fake_tensorrt
-from tests.models import lively_model
+from tests.models import narrow_model
 from tests.scenes import assert_matched, assert_same, frames
 from tests.shared import msrs_pair, shared
 
@@ -49,7 +49,9 @@ def test_the_trained_model_gives_the_papers_detections(format, fp16, tmp_path, r
 
 @pytest.mark.parametrize("fusion", FUSIONS)
 def test_every_fusion_mode_passes_its_check_and_repeats_exactly(fusion, tmp_path, real_gpu):
-    path = export_for_this_gpu(lively_model(fusion, 3), "native", tmp_path, fp16=True, imgsz=(160, 224), batch=2)
+    path = export_for_this_gpu(
+        narrow_model("yolo11n", fusion, ir_channels=3), "native", tmp_path, fp16=True, imgsz=(160, 224), batch=2
+    )
     with RGBTEngine(path) as engine:
         first, *others = engine.infer_batch(*zip(*[frames(160, 224)] * 41))
     for found in others:

@@ -20,7 +20,7 @@ from rgbt_deploy.spec import ModelSpec
 _LONGEST_CHAIN = 8
 _HOPELESS = 1.6  # a chain that costs so many times its best parts is not made longer
 _SPARE_REGISTERS = 8  # more, after each kernel that spills
-_ATTEMPTS = 8
+_ATTEMPTS = 6
 
 
 class Option(NamedTuple):
@@ -46,15 +46,15 @@ def _signature(chain: Chain) -> tuple:
     return tuple(map(of_op, chain.ops))
 
 
-def cheapest(costs: Mapping[range, float], count: int) -> list[range]:
-    """The runs that cover `count` operations at the least cost."""
-    best: dict[int, tuple[float, list[range]]] = {0: (0, [])}
+def cheapest(costs: Mapping[range, float], whole: range) -> list[range]:
+    """The runs that cover the whole at the least cost."""
+    best: dict[int, tuple[float, list[range]]] = {whole.start: (0, [])}
     for ops in sorted(costs, key=lambda ops: ops.stop):
         if ops.start in best:
             so_far, earlier = best[ops.start]
             if ops.stop not in best or so_far + costs[ops] < best[ops.stop][0]:
                 best[ops.stop] = so_far + costs[ops], [*earlier, ops]
-    return best[count][1]
+    return best[whole.stop][1]
 
 
 class Planner:
@@ -100,14 +100,19 @@ class Planner:
             self._found[key] = Search(chain, self.gpu, self.spec).candidates(to_beat)
         return Option(ops, chain, self._found[key]) if self._found[key] else None
 
-    def without_spill(self, option: Option) -> Option | None:
-        """In place of one whose best tiling spills: other tilings, which leave more registers to spare."""
-        if option.chain is None or len(option.spilled) == _ATTEMPTS:
-            return None
+    def without_spill(self, option: Option) -> list[Option]:
+        """In place of one whose best tiling spills: other tilings with more registers to spare, or else shorter chains."""
+        if option.chain is None:
+            return []
         spilled = *option.spilled, option.candidates[0].tiling
-        found = Search(option.chain, self.gpu, self.spec, _SPARE_REGISTERS * len(spilled)).candidates()
-        others = [each for each in found if each.tiling not in spilled]
-        return Option(option.ops, option.chain, others, spilled) if others else None
+        if len(spilled) <= _ATTEMPTS:
+            found = Search(option.chain, self.gpu, self.spec, _SPARE_REGISTERS * len(spilled)).candidates()
+            if others := [each for each in found if each.tiling not in spilled]:
+                return [Option(option.ops, option.chain, others, spilled)]
+        if len(option.ops) == 1:
+            return []
+        costs = {ops: self.cost(each) for ops, each in self.options.items() if ops != option.ops}
+        return [self.options[ops] for ops in cheapest(costs, option.ops)]
 
     def cost(self, option: Option) -> float:
         return option.candidates[0].cost if option.chain else 2 * rates_of(self.gpu).launch
@@ -116,7 +121,7 @@ class Planner:
         """By the estimate. A weight above 1 makes launches dearer, and so chains longer."""
         extra = (launch_weight - 1) * rates_of(self.gpu).launch
         costs = {ops: self.cost(option) + extra for ops, option in self.options.items()}
-        return [self.options[ops] for ops in cheapest(costs, len(self.network.ops))]
+        return [self.options[ops] for ops in cheapest(costs, range(len(self.network.ops)))]
 
     def cycles(self) -> float:
         """Of the best plan, on one stream."""
@@ -137,5 +142,5 @@ def likeliest_calls(planner: Planner) -> list[Call]:
         calls |= {option.ops.start: call for option, call in zip(unsettled, tried)}
         compiled = compile_sources((call.source for call in tried), planner.gpu.arch)
         spilling = [option for option, call in zip(unsettled, tried) if compiled[call.source].spills]
-        unsettled = [other for option in spilling if (other := planner.without_spill(option))]
-    return list(calls.values())
+        unsettled = [other for option in spilling for other in planner.without_spill(option)]
+    return [calls[start] for start in sorted(calls)]

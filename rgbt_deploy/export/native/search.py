@@ -66,7 +66,9 @@ class Search:
         last = self._chain.ops[-1]
         if not isinstance(last, ir.Conv):
             return [1, *(shares for shares in _SHARES if last.channels % (16 * shares) == 0)]
-        return [1, *(shares for shares in _SHARES if last.channels >= 16 * shares and not last.decode)]
+        if last.decode and last.decode.part == "box":
+            return [1]
+        return [1, *(shares for shares in _SHARES if last.channels >= 16 * shares)]
 
     def _load(self, block: Block) -> float:
         """Blocks for each multiprocessor."""

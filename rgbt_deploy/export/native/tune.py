@@ -101,5 +101,5 @@ def fastest_calls(planner: Planner) -> list[Call]:
         times |= _measure(untimed, gpu, spec)
         write_cache(path, json.dumps(times).encode())
 
-    chosen = cheapest({ops: min(times[key]) for ops, key in keys.items()}, len(planner.network.ops))
+    chosen = cheapest({ops: min(times[key]) for ops, key in keys.items()}, range(len(planner.network.ops)))
     return [contests[ops][int(np.argmin(times[keys[ops]]))] for ops in chosen]
