@@ -1,4 +1,5 @@
-// Sums over a block's threads, in their order. Every thread must call these, and pass a barrier before it calls one again.
+// Sums over a block's threads, in their order. Every thread must call these, and pass a barrier before it calls one
+// again.
 
 constexpr unsigned ALL_LANES = ~0u;
 
@@ -22,7 +23,9 @@ __device__ __forceinline__ Running across_warps(unsigned in_earlier_lanes, unsig
     return {__shfl_sync(ALL_LANES, through - of_warp, warp) + in_earlier_lanes, __shfl_sync(ALL_LANES, through, 31)};
 }
 
-__device__ __forceinline__ Running running_total(unsigned value) { return across_warps(through_own_lane(value) - value, value); }
+__device__ __forceinline__ Running running_total(unsigned value) {
+    return across_warps(through_own_lane(value) - value, value);
+}
 
 __device__ __forceinline__ Running running_count(bool counts) {
     return across_warps(__popc(__ballot_sync(ALL_LANES, counts) & (1u << threadIdx.x % 32) - 1), counts);

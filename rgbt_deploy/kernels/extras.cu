@@ -6,8 +6,8 @@ constexpr int EXTRAS_THREADS = 256;
 // then for each box that nms kept the last `extra_rows` values of its column. With no box, it gets nothing.
 // A classifier has no boxes, and no `kept_counts`.
 extern "C" __global__ void __launch_bounds__(EXTRAS_THREADS)
-copy_extras(const Params* params, const float* predictions, int rows, int extra_rows, int anchors, const Candidate* kept,
-            int kept_stride, const int* kept_counts, const float* dense, int dense_size) {
+copy_extras(const Params* params, const float* predictions, int rows, int extra_rows, int anchors,
+            const Candidate* kept, int kept_stride, const int* kept_counts, const float* dense, int dense_size) {
     const size_t pair = blockIdx.y;
     const int first = blockIdx.x * EXTRAS_THREADS + threadIdx.x, step = gridDim.x * EXTRAS_THREADS;
     float* results = params->results + pair * params->result_stride;

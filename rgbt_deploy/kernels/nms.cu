@@ -23,7 +23,8 @@ __device__ __forceinline__ Candidate candidate_of(u64 key, const float* predicti
     const unsigned index = ~(unsigned)key;
     const int anchor = index / classes;
     const float* column = predictions + anchor;
-    const float x = column[0], y = column[anchors], across = column[2 * anchors] * 0.5f, down = column[3 * anchors] * 0.5f;
+    const float x = column[0], y = column[anchors], across = column[2 * anchors] * 0.5f,
+                down = column[3 * anchors] * 0.5f;
     return {{x - across, y - down, x + across, y + down}, __uint_as_float(key >> 32), (int)(index % classes), anchor};
 }
 
@@ -36,7 +37,8 @@ __device__ __forceinline__ bool suppresses(const Rivals& rivals, int index, cons
 }
 
 // Whether a box outlasts those of the 32 rivals from `first` on whose bits are set.
-__device__ __forceinline__ bool outlasts(const Rivals& rivals, int first, unsigned bits, const Box& b, int class_id, float iou) {
+__device__ __forceinline__ bool outlasts(const Rivals& rivals, int first, unsigned bits, const Box& b, int class_id,
+                                         float iou) {
     unsigned touching = 0;  // few are, which four comparisons show
 #pragma unroll
     for (int bit = 0; bit < 32; ++bit) {
@@ -93,7 +95,8 @@ __device__ void gather_sorted(const u64* keys, unsigned count, u64 floor, u64 ce
                 const u64 a = sorted[first], b = sorted[first + gap];
                 if ((a < b) == !(first & run)) sorted[first] = b, sorted[first + gap] = a;
             }
-            // A warp's pairs lie among 64 keys of its own while the gap is at most 32. The next gap is half this, or `run`.
+            // A warp's pairs lie among 64 keys of its own while the gap is at most 32. The next gap is half this, or
+            // `run`.
             if (gap > 32 || (gap == 1 && run > 32)) __syncthreads();
             else __syncwarp();
         }
@@ -135,7 +138,8 @@ __device__ __forceinline__ void write_row(float* row, const Candidate& kept, con
 }
 
 // Grid: (1, pairs). A pair's results are their count, one unused float, then rows of x1, y1, x2, y2, score, class.
-// `kept` has room for `kept_stride` candidates a pair, and `kept_counts` gets their number. Clears `counts` for the next call.
+// `kept` has room for `kept_stride` candidates a pair, and `kept_counts` gets their number. Clears `counts` for the
+// next call.
 //
 // Each thread takes one of the next 1,024 candidates. The best 32 that still stand are decided, and their survivors
 // knock out the rest of their duplicates at once. So the steps grow with the objects, and not with the candidates.
@@ -164,7 +168,8 @@ nms(const Params* __restrict__ params, const float* __restrict__ predictions, in
 
         for (int start = 0; start < size && found < max_det; start += NMS_THREADS) {
             bool standing = start + threadIdx.x < size;
-            const Candidate own = standing ? candidate_of(sorted[start + threadIdx.x], predictions, classes, anchors) : Candidate{};
+            const Candidate own =
+                standing ? candidate_of(sorted[start + threadIdx.x], predictions, classes, anchors) : Candidate{};
             const int own_class = own.class_id & class_mask;
 
             for (int first = 0; first < found; first += RIVALS) {

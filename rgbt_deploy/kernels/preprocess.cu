@@ -42,7 +42,8 @@ template <int N> struct Reader {
     __device__ __forceinline__ Levels<N> levels(const unsigned char* at) const {
         Levels<N> levels;
         if constexpr (N == 3) {
-            for (int channel = 0; channel < 3; ++channel) levels.at[channel] = to_float(__ldg(at + channel * source.channel_stride));
+            for (int channel = 0; channel < 3; ++channel)
+                levels.at[channel] = to_float(__ldg(at + channel * source.channel_stride));
         } else {
             levels = mapped(grey_at(source, at));
         }
@@ -57,7 +58,8 @@ template <int N> struct Reader {
 #pragma unroll
         for (int corner = 0; corner < 4; ++corner) {
             const int column = first_column + corner % 2, row = first_row + corner / 2;
-            const int inside_column = min(max(column, 0), source.width - 1), inside_row = min(max(row, 0), source.height - 1);
+            const int inside_column = min(max(column, 0), source.width - 1),
+                      inside_row = min(max(row, 0), source.height - 1);
             const bool padded = pad_outside && (column != inside_column || row != inside_row);
             const auto sample = levels(pixel_at(source, inside_column, inside_row));
             const float weight = (corner % 2 ? across : 1.f - across) * (corner / 2 ? down : 1.f - down);
@@ -71,7 +73,8 @@ template <int N> struct Reader {
         const int columns = min(__float2int_ru(x + wide), source.width) - left;
         const int rows = min(__float2int_ru(y + tall), source.height) - top;
         // Only the first and the last of a row or a column are partly covered.
-        const float first_share = to_float(left + 1) - x, last_share = fminf(x + wide - to_float(left + columns - 1), 1.f);
+        const float first_share = to_float(left + 1) - x,
+                    last_share = fminf(x + wide - to_float(left + columns - 1), 1.f);
         const unsigned char* line = pixel_at(source, left, top);
         auto sum = Levels<N>::all(0.f);
 #pragma unroll 1
@@ -112,7 +115,8 @@ template <int N> struct Reader {
 };
 
 // Pixel (x, y) of the network's input, from 0 to 1. With ONLY_COPIES it has no branch, so several can load at once.
-template <int N, bool ONLY_COPIES> __device__ __forceinline__ Colour input_pixel(const Item& item, const Source& source, int x, int y) {
+template <int N, bool ONLY_COPIES>
+__device__ __forceinline__ Colour input_pixel(const Item& item, const Source& source, int x, int y) {
     const Reader<N> reader(source);
     x -= item.left, y -= item.top;
     const bool inside = (unsigned)x < (unsigned)item.width && (unsigned)y < (unsigned)item.height;
@@ -124,10 +128,16 @@ template <int N, bool ONLY_COPIES> __device__ __forceinline__ Colour input_pixel
         sum = N == 3 ? reader.levels(at) : reader.mapped(__ldg(at) | (__ldg(at + source.wide) & -source.wide) << 8);
     } else if (inside && source.address) {
         const float wide = source.shrink_x, tall = source.shrink_y;
-        if (source.method == COPY) sum = reader.levels(pixel_at(source, x, y));
-        else if (source.taps) sum = reader.warped(x, y);
-        else if (source.method == AREA) sum = reader.area_mean(to_float(x) * wide, to_float(y) * tall, wide, tall), share = source.share;
-        else sum = reader.bilinear(fmaf(to_float(x) + 0.5f, wide, -0.5f), fmaf(to_float(y) + 0.5f, tall, -0.5f), false);
+        if (source.method == COPY) {
+            sum = reader.levels(pixel_at(source, x, y));
+        } else if (source.taps) {  // WARP. One more test of `method` would compile to a jump through a table
+            sum = reader.warped(x, y);
+        } else if (source.method == AREA) {
+            sum = reader.area_mean(to_float(x) * wide, to_float(y) * tall, wide, tall);
+            share = source.share;
+        } else {
+            sum = reader.bilinear(fmaf(to_float(x) + 0.5f, wide, -0.5f), fmaf(to_float(y) + 0.5f, tall, -0.5f), false);
+        }
     }
     const auto value = [&](int channel) {  // whole levels, as the network saw in training
         const float level = nearest_whole(fmaxf(fmaf(sum.at[channel % N], share * reader.sign, reader.black), 0.f));
@@ -146,7 +156,8 @@ __device__ __forceinline__ unsigned two_halves(float low, float high) {
     return half_bits(low) | (unsigned)half_bits(high) << 16;
 }
 
-__device__ __forceinline__ void store_planes(void* out, int channels, int half, size_t plane, size_t pixel, Colour colour) {
+__device__ __forceinline__ void store_planes(void* out, int channels, int half, size_t plane, size_t pixel,
+                                             Colour colour) {
 #pragma unroll
     for (int channel = 0; channel < 3; ++channel) {
         if (channel >= channels) return;
@@ -199,6 +210,7 @@ preprocess(const Params* __restrict__ params, void* __restrict__ rgb_out, void* 
         asm volatile("" ::: "memory");  // read the parameters again, since keeping them all would spill registers
         const Colour rgb = input_pixel<3, false>(item, item.rgb, x, y);
         const bool false_colour = item.ir.colour && !item.ir.to_grey;
-        store(y, rgb, false_colour ? input_pixel<3, false>(item, item.ir, x, y) : input_pixel<1, false>(item, item.ir, x, y));
+        store(y, rgb,
+              false_colour ? input_pixel<3, false>(item, item.ir, x, y) : input_pixel<1, false>(item, item.ir, x, y));
     }
 }

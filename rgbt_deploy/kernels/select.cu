@@ -34,6 +34,7 @@ select_candidates(const Params* __restrict__ params, const float* __restrict__ p
         if (!(score > conf) || !(params->wanted[id / 32] >> id % 32 & 1)) continue;
         const unsigned slot = atomicAdd(&counts[blockIdx.y], 1u);
         // Positive floats order as their bits do.
-        keys[blockIdx.y * classes * row + slot] = (u64)__float_as_uint(score) << 32 | ~((unsigned)anchor * classes + id);
+        keys[blockIdx.y * classes * row + slot] =
+            (u64)__float_as_uint(score) << 32 | ~((unsigned)anchor * classes + id);
     }
 }

@@ -7,7 +7,8 @@ constexpr int NEAR_BINS = 8192;
 struct Histogram { unsigned counts[BAND][BAND], bands[BAND]; };
 
 // Grid: (any, pairs). `histograms` is all zero on entry.
-extern "C" __global__ void __launch_bounds__(HISTOGRAM_THREADS) thermal_histogram(const Params* params, Histogram* histograms) {
+extern "C" __global__ void __launch_bounds__(HISTOGRAM_THREADS)
+thermal_histogram(const Params* params, Histogram* histograms) {
     const Source source = item_of(params, blockIdx.y).ir;
     if (!source.min_range) return;
     Histogram& histogram = histograms[blockIdx.y];
@@ -16,7 +17,8 @@ extern "C" __global__ void __launch_bounds__(HISTOGRAM_THREADS) thermal_histogra
     // A scene spans few counts, so global atomics would queue on a few addresses. Counts near that of the frame's
     // centre are gathered in shared memory first.
     __shared__ unsigned near[NEAR_BINS];
-    const int first = grey_at(source, pixel_at(source, source.width / 2, source.height / 2)) / BAND * BAND - NEAR_BINS / 2;
+    const int first =
+        grey_at(source, pixel_at(source, source.width / 2, source.height / 2)) / BAND * BAND - NEAR_BINS / 2;
     for (int bin = threadIdx.x; bin < NEAR_BINS; bin += HISTOGRAM_THREADS) near[bin] = 0;
     __syncthreads();
 
@@ -28,7 +30,8 @@ extern "C" __global__ void __launch_bounds__(HISTOGRAM_THREADS) thermal_histogra
         int counts[AT_ONCE];
         const auto load = [&](auto read) {
 #pragma unroll
-            for (int step = 0; step < AT_ONCE; ++step) counts[step] = read(pixel_at(source, min(left + 32 * step, source.width - 1), y));
+            for (int step = 0; step < AT_ONCE; ++step)
+                counts[step] = read(pixel_at(source, min(left + 32 * step, source.width - 1), y));
         };
         if (source.colour) load([&](const unsigned char* at) { return grey_at(source, at); });
         else load([](const unsigned char* at) { return __ldg((const unsigned short*)at); });
@@ -36,8 +39,12 @@ extern "C" __global__ void __launch_bounds__(HISTOGRAM_THREADS) thermal_histogra
         for (int step = 0; step < AT_ONCE; ++step) {
             const unsigned count = counts[step];
             if (left + 32 * step >= source.width) break;
-            if (count - first < NEAR_BINS) atomicAdd(&near[count - first], 1u);
-            else atomicAdd(&histogram.counts[count / BAND][count % BAND], 1u), atomicAdd(&histogram.bands[count / BAND], 1u);
+            if (count - first < NEAR_BINS) {
+                atomicAdd(&near[count - first], 1u);
+            } else {
+                atomicAdd(&histogram.counts[count / BAND][count % BAND], 1u);
+                atomicAdd(&histogram.bands[count / BAND], 1u);
+            }
         }
     }
     __syncthreads();
@@ -71,7 +78,8 @@ extern "C" __global__ void __launch_bounds__(BAND) thermal_bounds(Params* params
 
     const unsigned pixels[2] = {histogram.counts[bands[0]][threadIdx.x], histogram.counts[bands[1]][threadIdx.x]};
     for (int end = 0; end < 2; ++end) {
-        if (ranks_within[end] - running_total(pixels[end]).before < pixels[end]) bounds[end] = bands[end] * BAND + threadIdx.x;
+        if (ranks_within[end] - running_total(pixels[end]).before < pixels[end])
+            bounds[end] = bands[end] * BAND + threadIdx.x;
         __syncthreads();
     }
 

@@ -10,23 +10,15 @@ import numpy as np
 import onnx
 from onnx import NodeProto
 
-from rgbt_deploy.export.native import ir
+from rgbt_deploy.export.native import attention, ir
 from rgbt_deploy.export.native.graph import attributes, unsupported
-from rgbt_deploy.export.native.head import find_levels
+from rgbt_deploy.export.native.head import lower_head
 from rgbt_deploy.export.native.ir import POINT, Map
 from rgbt_deploy.export.native.values import Planes, Values, by_map, real_channels
 from rgbt_deploy.export.precision import network_nodes
 from rgbt_deploy.spec import ModelSpec
 
-BINS = 16  # of each side of a box
-
-# The nodes of nn.attention.Attention from its queries on, over all pixels and over runs of them.
-_ATTENTION = {
-    4: ("Mul", "Transpose", "MatMul", "Softmax", "Transpose", "MatMul", "Reshape"),
-    5: ("Mul", "Transpose", "MatMul", "Softmax", "MatMul", "Transpose", "Reshape"),
-}
 _SHAPE_ARITHMETIC = "Shape", "Slice"
-_PRODUCT_DEPTH = 16  # channels in one step of a float16 matrix product
 
 
 def _window(node: NodeProto) -> ir.Window:
@@ -52,7 +44,7 @@ class Lowering(Values):
         self._pools: dict[Map, dict[int, Map]] = {}  # of each map, by how far they reach
 
     def run(self, nodes: list[NodeProto]) -> None:
-        known = {"Constant", *_SHAPE_ARITHMETIC, *_ATTENTION[4]}
+        known = {"Constant", *_SHAPE_ARITHMETIC, *attention.NODES[4]}
         for node in nodes:  # first, since this says more than a pattern that breaks off does
             if node.op_type not in known and not hasattr(self, f"on_{node.op_type}"):
                 raise unsupported(node)
@@ -253,7 +245,7 @@ class Lowering(Values):
         size = self.network.input.size if isinstance(value, Planes) else value[0].size
         images = self.values[node.input[0]]
         if tuple(shape[2:]) != size:
-            self._attention(node, shape)
+            attention.lower_attention(self, node, shape)
         elif isinstance(value, Planes):  # the frames of a pair become images of their own
             for start in range(0, len(value.channels), shape[1]):
                 self.define(node.output[0], Planes(value.channels[start : start + shape[1]]))
@@ -262,47 +254,9 @@ class Lowering(Values):
         elif self.image == 0:  # and channels of one image again
             self.define(node.output[0], [x for image in images if isinstance(image, list) for x in image])
 
-    def _attention(self, node: NodeProto, shape: list[int]) -> None:
-        """The nodes of nn.attention.Attention, from the reshape of its qkv convolution on."""
-        if len(shape) not in _ATTENTION:
-            raise unsupported(node, f"to {shape}, as attention over tokens needs")
-        graph = self.graph
-        split = graph.only_reader(node.output[0], "Split")
-        if len(split.output) != 3:
-            raise unsupported(node, f"to {shape}")
-        steps = graph.chain(split.output[0], *_ATTENTION[len(shape)])
-        heads, (key, _, value) = shape[1], graph.constant(split, 1).tolist()
-
-        # From query, key and value within each head to a map of each.
-        qkv = self.dense(node.input[0], node)
-        rows = np.split(np.arange(heads * (2 * key + value)).reshape(heads, -1), [key, 2 * key], 1)
-        keys, values = np.tile(self.padded(key, _PRODUCT_DEPTH), heads), np.tile(self.padded(value), heads)
-        self.regroup(qkv, np.concatenate([part.ravel() for part in rows]), [keys, keys, values])
-        scale, runs = float(graph.constant(steps[0], 1).item()), qkv.outputs[0].pixels // shape[-1]
-        op = ir.Attention(inputs=qkv.outputs, size=qkv.size, channels=0, heads=heads, scale=scale, runs=runs)
-        self.define(steps[-1].output[0], self.emit(op, values).outputs)
-        self.define(split.output[2], op.inputs[2:])  # so that nothing takes the values for its own
-        for reader in (*graph.readers[split.output[1]], *graph.readers[split.output[2]]):
-            steps.append(reader)
-            if reader.op_type == "Reshape":
-                self.define(reader.output[0], op.inputs[2:])
-        self.absorbed.update(step.output[0] for step in (split, *steps))
-
-    def decode(self, output: str) -> None:
-        """The convolutions that give the head's logits write the predictions."""
-        self.image, first_anchor = 0, 0
-        joined, strides, levels = find_levels(self.graph, output)
-        for boxes, scores in levels:
-            for part, name in (("box", boxes), ("scores", scores)):
-                op = self.dense(name, joined)
-                if part == "box" and op.channels != 4 * BINS:
-                    raise unsupported(joined, f"unless a box has 4 x {BINS} logits")
-                op.outputs, op.decode = [], ir.Decode(part, int(strides[first_anchor]), first_anchor)
-            first_anchor += op.size[0] * op.size[1]
-
 
 def lower(graph: onnx.GraphProto, spec: ModelSpec) -> ir.Network:
     lowering = Lowering(graph, spec)
     lowering.run(network_nodes(graph))
-    lowering.decode(graph.output[0].name)
+    lower_head(lowering, graph.output[0].name)
     return lowering.network

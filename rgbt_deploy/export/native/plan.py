@@ -101,7 +101,7 @@ class Planner:
         return Option(ops, chain, self._found[key]) if self._found[key] else None
 
     def without_spill(self, option: Option) -> list[Option]:
-        """In place of one whose best tiling spills: other tilings with more registers to spare, or else shorter chains."""
+        """In place of one whose best tiling spills: tilings with more registers to spare, or else shorter chains."""
         if option.chain is None:
             return []
         spilled = *option.spilled, option.candidates[0].tiling

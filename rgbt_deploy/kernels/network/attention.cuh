@@ -1,6 +1,7 @@
 // Self-attention within runs of positions, with a running softmax so that only a few of its weights exist at a time.
 //
-// Each input is seen as a map with a row for each run. The grid's second axis is the head, and each warp has 16 queries.
+// Each input is seen as a map with a row for each run. The grid's second axis is the head, and each warp has 16
+// queries.
 
 struct AttentionLayout {
     TileLayout queries, keys, values, weights;  // each is one row of pixels
@@ -25,7 +26,8 @@ DEVICE void add_product(float (&sums)[COLUMNS][4], Tile<T, LAYOUT> tile, auto ri
             return tile.at(0, threadIdx.x / 32 * 16 + Product::row(address), depth) + 16 * Product::chunk();
         });
 #pragma unroll
-        for (int column = 0; column < COLUMNS; ++column) Product::multiply(sums[column], left, right(depth, 8 * column));
+        for (int column = 0; column < COLUMNS; ++column)
+            Product::multiply(sums[column], left, right(depth, 8 * column));
     }
 }
 
@@ -37,16 +39,21 @@ DEVICE void attention(auto all_queries, auto all_keys, auto all_values, auto wri
     using Contents = Tile<T, LAYOUT.values>;
     const Tile<T, LAYOUT.queries> queries{0};
     const Tile<T, LAYOUT.weights> weights{queries.BYTES};
-    const auto keys = [&](int slot) { return Keys{weights.start + weights.BYTES + slot * (Keys::BYTES + Contents::BYTES)}; };
+    const auto keys = [&](int slot) {
+        return Keys{weights.start + weights.BYTES + slot * (Keys::BYTES + Contents::BYTES)};
+    };
     const auto contents = [&](int slot) { return Contents{keys(slot).start + Keys::BYTES}; };
-    const auto query = [](int half) { return Pixel<LAYOUT.queries.region>{0, int(threadIdx.x / 32 * 16) + lane() / 4 + 8 * half}; };
+    const auto query = [](int half) {
+        return Pixel<LAYOUT.queries.region>{0, int(threadIdx.x / 32 * 16) + lane() / 4 + 8 * half};
+    };
     const int head = blockIdx.y, own_column = lane() % 4 * 2;
     const float lowest = __uint_as_float(0xFF800000);
 
     float largest[2] = {lowest, lowest}, total[2] = {}, sums[VALUE / 8][4] = {};
     const auto fill = [&](int piece, int slot) {
         copy<THREADS, (PIECES - 1) * AT_ONCE>(keys(slot), all_keys, piece < PIECES, head * KEY, piece * AT_ONCE);
-        copy<THREADS, (PIECES - 1) * AT_ONCE>(contents(slot), all_values, piece < PIECES, head * VALUE, piece * AT_ONCE);
+        copy<THREADS, (PIECES - 1) * AT_ONCE>(contents(slot), all_values, piece < PIECES, head * VALUE,
+                                              piece * AT_ONCE);
     };
     const auto use = [&](int piece, int slot, auto refill) {
         refill();
@@ -61,7 +68,8 @@ DEVICE void attention(auto all_queries, auto all_keys, auto all_values, auto wri
             for (int index = 0; index < AT_ONCE / 4; ++index) {
                 float& score = scores[index / 2][2 * half + index % 2];
                 const int position = piece * AT_ONCE + index / 2 * 8 + own_column + index % 2;
-                score = LAYOUT.positions % AT_ONCE && position >= LAYOUT.positions ? lowest : score * (LAYOUT.scale * LOG2_E);
+                score = LAYOUT.positions % AT_ONCE && position >= LAYOUT.positions ? lowest
+                                                                                   : score * (LAYOUT.scale * LOG2_E);
                 peak = fmaxf(peak, score);
             }
             peak = across_row(peak, [](float a, float b) { return fmaxf(a, b); });

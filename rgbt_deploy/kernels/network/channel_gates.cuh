@@ -6,7 +6,8 @@ template <class Real, int THREADS, Region ROW, Region MEAN> DEVICE void row_mean
     const int channel = (blockIdx.y * THREADS + threadIdx.x) / 32 * RUN;
     Values<RUN> total{};
 #pragma unroll 8
-    for (int done = 0; done < ROW.x.size; done += 32) total += input.template read<RUN>(Pixel<ROW>{0, done + lane()}, channel);
+    for (int done = 0; done < ROW.x.size; done += 32)
+        total += input.template read<RUN>(Pixel<ROW>{0, done + lane()}, channel);
 #pragma unroll
     for (int gap = 16; gap; gap /= 2) total.each([&](float sum, int) { return sum + __shfl_xor_sync(~0u, sum, gap); });
     total.each([](float sum, int) { return sum * (1.f / ROW.x.size); });

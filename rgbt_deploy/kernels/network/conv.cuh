@@ -2,8 +2,8 @@
 //
 // The pixels come from tiles in shared memory, so each is fetched once however many taps read it. There are two ways:
 //
-// - Held: the tiles have all the input channels. Each warp loads its weights from global memory straight into registers,
-//   a few steps ahead of their use, and needs no barrier. It may do several jobs in turn.
+// - Held: the tiles have all the input channels. Each warp loads its weights from global memory straight into
+//   registers, a few steps ahead of their use, and needs no barrier. It may do several jobs in turn.
 // - Streamed: pieces of the input channels, with their weights, pass through shared memory. Each warp has one job.
 
 struct ConvLayout {
@@ -23,7 +23,8 @@ template <class T, ConvLayout LAYOUT> struct Conv {
     static constexpr int ROWS = LAYOUT.rows, COLUMNS = LAYOUT.columns, AHEAD = LAYOUT.ahead, RUN = LAYOUT.run;
     static constexpr int RUNS = 2 * COLUMNS / RUN, JOBS = (Output::COUNT + 16 * ROWS - 1) / (16 * ROWS);
     static constexpr int CHANNELS = LAYOUT.shares * LAYOUT.across * COLUMNS * 8;
-    static constexpr int STEP_BYTES = COLUMNS * Product::RIGHT_BYTES, PIECE_BYTES = LAYOUT.across * LAYOUT.steps * STEP_BYTES;
+    static constexpr int STEP_BYTES = COLUMNS * Product::RIGHT_BYTES,
+                         PIECE_BYTES = LAYOUT.across * LAYOUT.steps * STEP_BYTES;
 
     const char* weights;  // the block's
     int own_weights;      // from the start of a piece
@@ -60,7 +61,8 @@ template <class T, ConvLayout LAYOUT> struct Conv {
 
     DEVICE int channel(int run) const { return first_channel + 4 * RUN * run; }
 
-    // Rows take pixels in the order 0, 4, 2, 6, 1, 5, 3, 7, which keeps the stores of neighbouring lanes in different banks.
+    // Rows take pixels in the order 0, 4, 2, 6, 1, 5, 3, 7, which keeps the stores of neighbouring lanes in different
+    // banks.
     DEVICE Output pixel(int tile, int row) const {
         const int shuffled = row & 10 | row >> 2 & 1 | row << 2 & 4;
         return Output::template numbered<16 * ROWS * JOBS>(16 * (job * ROWS + tile) + shuffled);
@@ -98,7 +100,8 @@ template <class T, ConvLayout LAYOUT> struct Conv {
         static DEVICE int offset(unsigned chunk) {
             const unsigned kept = CHUNKS % 2 ? min(chunk, CHUNKS - 1) : chunk, tap = kept / PER_TAP;
             const int top = LAYOUT.region.y.first * Y.stride - Y.pad, left = LAYOUT.region.x.first * X.stride - X.pad;
-            const int to_tap = Input::offset(top + tap / X.kernel, left + tap % X.kernel, 0) - Input::offset(top, left, 0);
+            const int to_tap =
+                Input::offset(top + tap / X.kernel, left + tap % X.kernel, 0) - Input::offset(top, left, 0);
             return to_tap + 16 * int(kept % PER_TAP);
         }
 
@@ -112,7 +115,8 @@ template <class T, ConvLayout LAYOUT> struct Conv {
             for (int row = 0; row < ROWS; ++row) {
                 const auto left = Product::left([&](int address) { return starts[row][address] + own + first; });
 #pragma unroll
-                for (int column = 0; column < COLUMNS; ++column) Product::multiply(conv.sums[row][column], left, right[column]);
+                for (int column = 0; column < COLUMNS; ++column)
+                    Product::multiply(conv.sums[row][column], left, right[column]);
             }
         }
     };
@@ -147,10 +151,13 @@ template <class T, ConvLayout LAYOUT> struct Conv {
         }
     }
 
-    // Streamed: adds all the products. `fill(piece, tile)` copies a piece of the inputs. Its weights follow it in its slot.
+    // Streamed: adds all the products. `fill(piece, tile)` copies a piece of the inputs. Its weights follow it in its
+    // slot.
     template <int THREADS, int SLOTS, TileLayout PIECE> DEVICE void add_streamed(Tile<T, PIECE> first_slot, auto fill) {
         constexpr int INPUT_BYTES = Tile<T, PIECE>::BYTES;
-        const auto tile = [&](int slot) { return Tile<T, PIECE>{first_slot.start + slot * (INPUT_BYTES + PIECE_BYTES)}; };
+        const auto tile = [&](int slot) {
+            return Tile<T, PIECE>{first_slot.start + slot * (INPUT_BYTES + PIECE_BYTES)};
+        };
         const auto weights_in = [&](int slot) { return shared_memory + tile(slot).start + INPUT_BYTES; };
         const auto fill_slot = [&](int piece, int slot) {
             fill(piece, tile(slot));
@@ -161,13 +168,15 @@ template <class T, ConvLayout LAYOUT> struct Conv {
             if (EARLY) refill();
             if (!has_work()) return;
             const Windows<PIECE> windows(*this, tile(slot));
-            constexpr int TURNS = windows.PER_TAP % 4 || LAYOUT.steps % 4 ? 2 : 4, UNROLLED = windows.LOOPS ? 1 : LAYOUT.steps;
+            constexpr int TURNS = windows.PER_TAP % 4 || LAYOUT.steps % 4 ? 2 : 4,
+                          UNROLLED = windows.LOOPS ? 1 : LAYOUT.steps;
 #pragma unroll UNROLLED
             for (int done = 0; done < LAYOUT.steps; done += TURNS) {
 #pragma unroll
                 for (int turn = 0; turn < TURNS; ++turn) {
                     if (LAYOUT.steps % TURNS && done + turn >= LAYOUT.steps) break;
-                    Product::template right_of_weights<SHARED>(right[0], weights_in(slot) + own_weights + (done + turn) * STEP_BYTES);
+                    Product::template right_of_weights<SHARED>(
+                        right[0], weights_in(slot) + own_weights + (done + turn) * STEP_BYTES);
                     windows.template multiply<TURNS>(*this, done, turn, right[0]);
                     if (!EARLY && done + turn == 0) refill();
                 }

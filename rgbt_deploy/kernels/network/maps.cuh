@@ -53,7 +53,9 @@ template <class T, MapLayout LAYOUT> struct Map {
 // A matrix load reads 16 bytes of each of 8 windows, and the gaps put those in different banks.
 struct Pitch { int bytes, stride, gap; };
 
-template <Pitch PITCH> constexpr int along(unsigned pixels) { return pixels * PITCH.bytes + pixels / PITCH.stride * PITCH.gap; }
+template <Pitch PITCH> constexpr int along(unsigned pixels) {
+    return pixels * PITCH.bytes + pixels / PITCH.stride * PITCH.gap;
+}
 
 struct TileLayout {
     Region region;
@@ -68,7 +70,8 @@ template <class T, TileLayout LAYOUT> struct Tile {
     int start;  // in shared memory
 
     static constexpr int offset(int y, int x, int channel) {
-        return along<LAYOUT.y>(y - LAYOUT.region.y.first) + along<LAYOUT.x>(x - LAYOUT.region.x.first) + channel * sizeof(T);
+        return along<LAYOUT.y>(y - LAYOUT.region.y.first) + along<LAYOUT.x>(x - LAYOUT.region.x.first) +
+               channel * sizeof(T);
     }
 
     DEVICE char* at(int y, int x, int channel) const { return shared_memory + start + offset(y, x, channel); }

@@ -58,20 +58,24 @@ template <class T> struct Matrix {
         const unsigned *a = left.at, *b = right.at;
 #if __CUDA_ARCH__ >= 800
         if constexpr (sizeof(T) == 2)
-            asm volatile("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
-                         : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
-                         : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]));
+            asm volatile(
+                "mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, "
+                "{%0,%1,%2,%3};"
+                : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
+                : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]));
         else
-            asm volatile("mma.sync.aligned.m16n8k32.row.col.s32.s8.s8.s32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
-                         : "+r"(sums[0]), "+r"(sums[1]), "+r"(sums[2]), "+r"(sums[3])
-                         : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]));
+            asm volatile(
+                "mma.sync.aligned.m16n8k32.row.col.s32.s8.s8.s32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
+                : "+r"(sums[0]), "+r"(sums[1]), "+r"(sums[2]), "+r"(sums[3])
+                : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]));
 #else  // Turing multiplies a chunk at a time, and int8 only 8 rows at a time
 #pragma unroll
         for (int chunk = 0; chunk < 2; ++chunk) {
             if constexpr (sizeof(T) == 2)
-                asm volatile("mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 {%0,%1,%2,%3}, {%4,%5}, {%6}, {%0,%1,%2,%3};"
-                             : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
-                             : "r"(a[2 * chunk]), "r"(a[2 * chunk + 1]), "r"(b[chunk]));
+                asm volatile(
+                    "mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 {%0,%1,%2,%3}, {%4,%5}, {%6}, {%0,%1,%2,%3};"
+                    : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
+                    : "r"(a[2 * chunk]), "r"(a[2 * chunk + 1]), "r"(b[chunk]));
             else
                 asm volatile("mma.sync.aligned.m8n8k16.row.col.s32.s8.s8.s32 {%0,%1}, {%4}, {%6}, {%0,%1};"
                              "mma.sync.aligned.m8n8k16.row.col.s32.s8.s8.s32 {%2,%3}, {%5}, {%6}, {%2,%3};"
@@ -82,7 +86,8 @@ template <class T> struct Matrix {
     }
 };
 
-// Each lane loads its own two rows and two columns. Lanes that share one read the same address, which costs nothing more.
+// Each lane loads its own two rows and two columns. Lanes that share one read the same address, which costs nothing
+// more.
 template <> struct Matrix<float> {
     using Sum = float;
     struct Left { Values<4> at[2]; };
@@ -92,7 +97,9 @@ template <> struct Matrix<float> {
     static DEVICE int row(int address) { return lane() / 4 + 8 * address; }
     static DEVICE int chunk() { return 0; }
 
-    static DEVICE Left left(auto address_of) { return {*(const Values<4>*)address_of(0), *(const Values<4>*)address_of(1)}; }
+    static DEVICE Left left(auto address_of) {
+        return {*(const Values<4>*)address_of(0), *(const Values<4>*)address_of(1)};
+    }
 
     static DEVICE Right right_by_columns(const char* first, int pitch) {
         return left([&](int column) { return first + (lane() % 4 * 2 + column) * pitch; });

@@ -18,7 +18,8 @@ template <class Real, int THREADS, PerChannelLayout LAYOUT> struct PerChannel {
     // `finish` and `write` are as for a convolution.
     static DEVICE void each_job(auto compute, auto finish, auto write) {
         constexpr Span DOWN = LAYOUT.region.y, ACROSS = LAYOUT.region.x;
-        constexpr int RUNS = LAYOUT.channels / LAYOUT.shares / RUN, JOBS = (DOWN.count + ROWS - 1) / ROWS * ACROSS.count * RUNS;
+        constexpr int RUNS = LAYOUT.channels / LAYOUT.shares / RUN,
+                      JOBS = (DOWN.count + ROWS - 1) / ROWS * ACROSS.count * RUNS;
 #pragma unroll 1
         for (int done = 0; done < JOBS; done += THREADS) {
             const unsigned job = done + threadIdx.x;
@@ -67,7 +68,8 @@ template <class Real, int THREADS, PerChannelLayout LAYOUT> struct PerChannel {
                 for (int line = 0; line < LINES; ++line) {
                     const auto values = input.template read<RUN>(Input{corner.y + line, corner.x + column}, channel);
                     each_window(line, [&](int row, int tap) {
-                        sums[row].each([&](float sum, int index) { return fmaf(values.at[index], weights[tap].at[index], sum); });
+                        sums[row].each(
+                            [&](float sum, int index) { return fmaf(values.at[index], weights[tap].at[index], sum); });
                     });
                 }
             }
@@ -83,7 +85,8 @@ template <class Real, int THREADS, PerChannelLayout LAYOUT> struct PerChannel {
         }
 #endif
         auto values = unpack<Real, RUN>(a, 1);
-        values.each([other = unpack<Real, RUN>(b, 1)](float value, int index) { return fmaxf(value, other.at[index]); });
+        values.each(
+            [other = unpack<Real, RUN>(b, 1)](float value, int index) { return fmaxf(value, other.at[index]); });
         return pack<Real>(values, 1);
     }
 
@@ -101,7 +104,8 @@ template <class Real, int THREADS, PerChannelLayout LAYOUT> struct PerChannel {
                     if (ZERO_PADDED && !tap.in_map()) words = {};
                     of_line = column ? larger(of_line, words) : words;
                 }
-                each_window(line, [&](int row, int tap) { largest[row] = tap ? larger(largest[row], of_line) : of_line; });
+                each_window(line,
+                            [&](int row, int tap) { largest[row] = tap ? larger(largest[row], of_line) : of_line; });
             }
 #pragma unroll
             for (int row = 0; row < ROWS; ++row) results[row] = unpack<Real, RUN>(largest[row], 1);

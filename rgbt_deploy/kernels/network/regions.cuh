@@ -50,7 +50,8 @@ template <Region REGION> struct Pixel {
     DEVICE int column() const { return int(blockIdx.x - tiles_above() * REGION.x.tiles) * REGION.x.step + x; }
     DEVICE bool in_map() const { return ::in_map<REGION.y>(row()) & ::in_map<REGION.x>(column()); }
     DEVICE Pixel clamped() const {
-        return {y + min(max(row(), 0), REGION.y.size - 1) - row(), x + min(max(column(), 0), REGION.x.size - 1) - column()};
+        return {y + min(max(row(), 0), REGION.y.size - 1) - row(),
+                x + min(max(column(), 0), REGION.x.size - 1) - column()};
     }
 
     DEVICE bool is_owned() const { return real & in<Region{owned(REGION.y), owned(REGION.x)}>() & in_map(); }
