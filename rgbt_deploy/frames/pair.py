@@ -53,7 +53,7 @@ class PairMaker:
     """`make_pair` for one model. A camera's arrays all have one form, which needs checking only once."""
 
     def __init__(self, spec: ModelSpec) -> None:
-        self._spec = spec
+        self.spec = spec
         self._reads_rgb, self._reads_ir = bool(spec.channels("rgb")), bool(spec.channels("ir"))
         self._placements: dict[tuple, Placement] = {}
 
@@ -61,8 +61,8 @@ class PairMaker:
         forms = _form(rgb), _form(ir)
         read_rgb, read_ir = rgb if self._reads_rgb else None, ir if self._reads_ir else None
         if placement := self._placements.get(forms):
-            return Pair(read_rgb, read_ir, placement, self._spec.thermal, bgr)
-        pair = make_pair(self._spec, rgb, ir, bgr)
+            return Pair(read_rgb, read_ir, placement, self.spec.thermal, bgr)
+        pair = make_pair(self.spec, rgb, ir, bgr)
         if None not in forms and pair.rgb is read_rgb and pair.ir is read_ir:
             if len(self._placements) == _FORMS_KEPT:
                 self._placements.clear()

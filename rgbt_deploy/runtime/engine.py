@@ -22,6 +22,7 @@ from rgbt_deploy.runtime.pipeline import Kept, Pending, Pipeline
 from rgbt_deploy.runtime.reference import Reference, comparable
 from rgbt_deploy.runtime.results import Detections
 from rgbt_deploy.runtime.tasks import result_of
+from rgbt_deploy.spec import ModelSpec
 
 Classes = Iterable[int | str] | int | str | None
 
@@ -63,7 +64,6 @@ class RGBTEngine:
         self.backend, loaded = open_model(Request.of(path, device, imgsz, modality), backend)
         self.path, self.device = Path(path), loaded.pipeline.device
         self.spec = replace(loaded.spec, rig=given_rig or loaded.spec.rig, thermal=thermal or loaded.spec.thermal)
-        self._pairs = PairMaker(self.spec)
         self._pipeline: Pipeline | None = loaded.pipeline
         try:
             if check and loaded.reference and (mismatch := self.mismatch(loaded.reference)):
@@ -74,6 +74,14 @@ class RGBTEngine:
         except BaseException:
             self.close()
             raise
+
+    @property
+    def spec(self) -> ModelSpec:
+        return self._pairs.spec
+
+    @spec.setter
+    def spec(self, spec: ModelSpec) -> None:
+        self._pairs = PairMaker(spec)
 
     @property
     def class_names(self) -> tuple[str, ...]:
@@ -93,10 +101,11 @@ class RGBTEngine:
     ) -> Detections:
         """Detect objects in one pair. Each frame is an array, a device array, a path or a PIL image."""
         selection = Selection(conf, iou, max_det, classes, agnostic, multi_label)  # type: ignore[arg-type]
-        pair, selection = self._pair(rgb, ir), selection.checked(self.spec)
+        spec = self.spec
+        pair, selection = self._pair(rgb, ir), selection.checked(spec)
         with self._lock:
             (kept,) = self._open().run([pair], selection)
-            return result_of(self.spec, kept, pair.placement, selection)
+            return result_of(spec, kept, pair.placement, selection)
 
     def infer_batch(
         self, rgbs: Iterable[Any] | None, irs: Iterable[Any] | None = None, **options: Any

@@ -222,3 +222,13 @@ assert not {{"torch", "onnx", "onnxruntime", "matplotlib"}} & set(sys.modules)
     assert (
         "--weights" in subprocess.run([sys.executable, "-c", script], check=True, capture_output=True, text=True).stdout
     )
+
+
+def test_frames_of_a_known_shape_are_still_checked_for_their_type(onnx_file):
+    rgb, ir = frames()
+    with RGBTEngine(onnx_file, device="cpu") as engine:
+        expected = engine.infer(rgb, ir)
+        with pytest.raises(InputError, match="ir has dtype float32"):
+            engine.infer(rgb, ir.astype(np.float32))
+        for _ in range(2):
+            assert_same(engine.infer(rgb, ir[..., None]), expected)
