@@ -53,6 +53,7 @@ template <class T, ConvLayout LAYOUT> struct Conv {
             scales[run] = fetch_floats<RUN>(constants + 8 * CHANNELS + 4 * channel(run));
 #pragma unroll
         for (int step = 0; step < AHEAD; ++step) load_ahead(step, step);
+        if (AHEAD) __syncwarp();  // keeps the assembler from moving these loads down to their use
     }
 
     DEVICE void load_ahead(int slot, int step) {
