@@ -13,8 +13,6 @@ from rgbt_deploy.errors import InputError, RGBTError
 if TYPE_CHECKING:
     from rich.console import Console
 
-    from rgbt_deploy.frames.thermal import ThermalMapping
-
 Device = Annotated[str, typer.Option(help="auto, cpu, cuda or cuda:N.")]
 Backend = Annotated[str | None, typer.Option(help="What runs an .onnx file: onnxruntime, or openvino on a CPU.")]
 ImageSize = Annotated[
@@ -28,7 +26,7 @@ ThermalRange = Annotated[
     list[int] | None,
     typer.Option(metavar="LOW HIGH", help="Map these 16-bit counts to black and white in every frame."),
 ]
-Invert = Annotated[bool, typer.Option("--invert", help="The thermal camera is black-hot.")]
+Invert = Annotated[bool | None, typer.Option(help="The thermal camera is black-hot. Default: as the model says.")]
 
 
 def console() -> "Console":
@@ -38,14 +36,18 @@ def console() -> "Console":
     return Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
 
 
-def thermal_mapping(counts: list[int] | None, invert: bool) -> "ThermalMapping | None":
-    from rgbt_deploy.frames.thermal import ThermalMapping
-
-    if not counts:
-        return ThermalMapping(invert=True) if invert else None
-    if len(counts) != 2:
-        raise InputError(f"--thermal-range has {len(counts)} values. Pass two counts, like --thermal-range 7000 9000.")
-    return ThermalMapping("fixed", counts[0], counts[1], invert=invert)
+def thermal_change(counts: list[int] | None, invert: bool | None) -> dict[str, Any] | None:
+    """Each option replaces only its own part of the model's mapping."""
+    change: dict[str, Any] = {}
+    if counts:
+        if len(counts) != 2:
+            raise InputError(
+                f"--thermal-range has {len(counts)} values. Pass two counts, like --thermal-range 7000 9000."
+            )
+        change = {"mode": "fixed", "low": counts[0], "high": counts[1]}
+    if invert is not None:
+        change["invert"] = invert
+    return change or None
 
 
 def _repeat_options(arguments: Sequence[str], names: Sequence[str]) -> list[str]:

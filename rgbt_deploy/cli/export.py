@@ -24,7 +24,7 @@ def command(
     dla: Annotated[int | None, Option(help="Build the TensorRT engine for this DLA core of a Jetson.")] = None,
     rig: common.RigFile = None,
     thermal_range: common.ThermalRange = None,
-    invert: common.Invert = False,
+    invert: common.Invert = None,
     modality: common.Modality = None,
 ) -> None:
     """Export a model to ONNX, a TensorRT engine and a native engine, and check each against it."""
@@ -42,7 +42,7 @@ def command(
         arch=arch,
         dla=dla,
         rig=rig,
-        thermal=common.thermal_mapping(thermal_range, invert),
+        thermal=common.thermal_change(thermal_range, invert),
         modality=modality,
     )
     for path in result.files.values():

@@ -25,7 +25,7 @@ def command(
     ] = None,
     rig: common.RigFile = None,
     thermal_range: common.ThermalRange = None,
-    invert: common.Invert = False,
+    invert: common.Invert = None,
     tolerance: source_options.Tolerance = 0.05,
     offset: source_options.Offset = 0,
     timeout: Annotated[float, Option(help="Give up after this many seconds without a live pair; inf never does.")] = 30,
@@ -50,7 +50,7 @@ def command(
 
     options = source_options.camera_sizes(rgb_size, ir_size)
     options |= {"tolerance": tolerance, "offset": offset, "timeout": timeout, "check_frozen": check_frozen}
-    thermal, size = common.thermal_mapping(thermal_range, invert), as_imgsz(imgsz or None)
+    thermal, size = common.thermal_change(thermal_range, invert), as_imgsz(imgsz or None)
     with (
         RGBTEngine(
             weights, device=device, backend=backend, rig=rig, thermal=thermal, imgsz=size, modality=modality

@@ -32,7 +32,7 @@ def command(
     rig: common.RigFile = None,
     canvas: Annotated[str | None, Option(help="Whose view the model sees: visible, thermal or overlap.")] = None,
     thermal_range: common.ThermalRange = None,
-    invert: common.Invert = False,
+    invert: common.Invert = None,
     modality: common.Modality = None,
 ) -> None:
     """Train a detector on pairs of visible and thermal frames."""
@@ -46,7 +46,7 @@ def command(
     given = {
         "model": model, "data": data, "weights": weights, "epochs": epochs, "batch": batch, "seed": seed, "lr": lr,
         "imgsz": max(imgsz) if imgsz else None, "labels": labels, "labels_on": labels_on, "rig": rig, "canvas": canvas,
-        "thermal": common.thermal_mapping(thermal_range, invert), "modality": modality,
+        "thermal": common.thermal_change(thermal_range, invert), "modality": modality,
     }  # fmt: skip
     chosen = checked(dict(item.split("=", 1) for item in settings or ())) | checked(given)
     train(config=config, output=output, resume=run or resume, device=device, **chosen)

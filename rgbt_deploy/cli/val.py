@@ -48,7 +48,7 @@ def command(
     backend: common.Backend = None,
     rig: common.RigFile = None,
     thermal_range: common.ThermalRange = None,
-    invert: common.Invert = False,
+    invert: common.Invert = None,
     modality: common.Modality = None,
 ) -> None:
     """Measure a model's accuracy on a dataset: COCO AP, miss rate, and recall against false alarms."""
@@ -71,7 +71,7 @@ def command(
         device=device,
         backend=backend,
         rig=rig,
-        thermal=common.thermal_mapping(thermal_range, invert),
+        thermal=common.thermal_change(thermal_range, invert),
         modality=modality,
     )
     print(report(scores))

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from rgbt_deploy.files import PathLike
     from rgbt_deploy.frames.rig import Rig
-    from rgbt_deploy.frames.thermal import ThermalMapping
+    from rgbt_deploy.frames.thermal import ThermalChange
     from rgbt_deploy.nn.fusion import Detector
 
 
@@ -33,7 +33,7 @@ def export(
     arch: str | None = None,
     dla: int | None = None,
     rig: "Rig | PathLike | None" = None,
-    thermal: "ThermalMapping | None" = None,
+    thermal: "ThermalChange" = None,
     modality: str | None = None,
 ) -> Exported:
     """Export a model, check each file against it, and only then put the files in place. See docs/export.md.

@@ -15,7 +15,7 @@ from rgbt_deploy.export import onnx_file
 from rgbt_deploy.export.precision import to_float16
 from rgbt_deploy.frames.geometry import Size, padded_size, place
 from rgbt_deploy.frames.rig import Rig, as_rig
-from rgbt_deploy.frames.thermal import ThermalMapping
+from rgbt_deploy.frames.thermal import ThermalChange
 from rgbt_deploy.runtime.metadata import Metadata
 from rgbt_deploy.runtime.onnx_model import read_onnx
 from rgbt_deploy.spec import ModelSpec, as_imgsz
@@ -54,7 +54,7 @@ def prepare_source(
     batch: int | None = None,
     dynamic: bool = False,
     rig: Any = None,
-    thermal: ThermalMapping | None = None,
+    thermal: ThermalChange = None,
     modality: str | None = None,
     data: Any = None,
     int8: bool = False,
@@ -74,7 +74,7 @@ def prepare_source(
         dataset = None if data is None else open_dataset(data, need_labels=False, task=spec.task)
         if batch is not None or dynamic:
             spec = replace(spec, batch=DYNAMIC_BATCH if batch is None else batch, dynamic_batch=dynamic)
-        spec = replace(spec, rig=rig or (dataset and dataset.rig) or spec.rig, thermal=thermal or spec.thermal)
+        spec = replace(spec, rig=rig or (dataset and dataset.rig) or spec.rig, thermal=spec.thermal.changed(thermal))
         # A measured rig fixes the frames' sizes itself.
         return replace(spec, frame_size=dataset.frame_size(spec)) if dataset and not isinstance(spec.rig, Rig) else spec
 

@@ -5,6 +5,13 @@ typedef unsigned long long u64;
 
 enum Method { COPY, LINEAR, AREA, WARP };
 
+// See Tails in frames/thermal.py.
+struct Tails {
+    unsigned beside_core[2];
+    int reach[2];
+    unsigned clipped[2];
+};
+
 struct Source {
     const unsigned char* address;  // of the first pixel's red channel; null if the frame is missing
     const float2* grid;            // WARP: source coordinates at every WARP_STEP-th pixel corner
@@ -20,8 +27,8 @@ struct Source {
     float share;               // AREA: one source pixel's, of a network pixel. WARP: one tap's, of a side
     int low;                   // the count that becomes black
     float gain;                // levels per count
-    int min_range;             // if not 0, thermal_range.cu finds those two from these ranks:
-    unsigned rank_low, rank_high;
+    int min_range;             // if not 0, thermal_range.cu finds those two from the frame's histogram
+    Tails tails;
 };
 
 struct Item {

@@ -1,4 +1,4 @@
-// The exact percentiles of a 16-bit frame. The twin is ThermalMapping.bounds.
+// The counts of a 16-bit frame that become black and white. The twin is ThermalMapping.bounds.
 
 constexpr int BAND = 256;  // counts. A frame has few bands in use, and only those are read and cleared
 constexpr int HISTOGRAM_THREADS = 1024;
@@ -61,37 +61,79 @@ thermal_histogram(const Params* params, Histogram* histograms) {
     if (lane == 31 && in_band) atomicAdd(&histogram.bands[band], in_band);
 }
 
+struct Ends { int at[2]; };  // something of each end of a range, the low one first
+
+// Questions about a histogram. The block has a thread for each band, and all of them must ask.
+struct Lookup {
+    const Histogram& histogram;
+    unsigned in_band;
+    Running bands;
+
+    __device__ Lookup(const Histogram& of)
+        : histogram(of), in_band(of.bands[threadIdx.x]), bands(running_total(in_band)) {}
+
+    // The counts of the pixels that stand at these places, when all are sorted.
+    __device__ Ends counts_at(Ends ranks) const {
+        __shared__ unsigned band[2], rank_within[2];
+        __shared__ Ends counts;
+        for (int end = 0; end < 2; ++end) {
+            const unsigned within = ranks.at[end] - bands.before;  // unsigned, so an earlier rank is out of range too
+            if (within < in_band) band[end] = threadIdx.x, rank_within[end] = within;
+        }
+        __syncthreads();
+        const unsigned pixels[2] = {histogram.counts[band[0]][threadIdx.x], histogram.counts[band[1]][threadIdx.x]};
+        for (int end = 0; end < 2; ++end) {
+            if (rank_within[end] - running_total(pixels[end]).before < pixels[end])
+                counts.at[end] = band[end] * BAND + threadIdx.x;
+            __syncthreads();
+        }
+        return counts;
+    }
+
+    // How many pixels have lower counts than these, which may lie outside 16 bits.
+    __device__ Ends pixels_below(Ends counts) const {
+        Ends below;
+        for (int end = 0; end < 2; ++end) {
+            const int count = min(max(counts.at[end], 0), BAND * BAND), thread = threadIdx.x;
+            below.at[end] = thread < count / BAND ? in_band : 0;
+            if (thread < count % BAND) below.at[end] += histogram.counts[count / BAND][thread];
+        }
+        for (int end = 0; end < 2; ++end) {
+            below.at[end] = running_total(below.at[end]).total;
+            __syncthreads();
+        }
+        return below;
+    }
+};
+
 // Grid: (1, pairs). Writes low and gain into the parameter block, and clears the histogram for the next call.
 extern "C" __global__ void __launch_bounds__(BAND) thermal_bounds(Params* params, Histogram* histograms) {
     Source& source = item_of(params, blockIdx.y).ir;
     Histogram& histogram = histograms[blockIdx.y];
-    const unsigned ranks[2] = {source.rank_low, source.rank_high}, in_band = histogram.bands[threadIdx.x];
     const int min_range = source.min_range;
+    const Tails tails = source.tails;
     if (!min_range) return;
+    const Lookup lookup(histogram);
 
-    __shared__ unsigned bands[2], ranks_within[2], used[BAND];
-    __shared__ int bounds[2];
-    const unsigned before_band = running_total(in_band).before;
-    for (int end = 0; end < 2; ++end)  // unsigned, so an earlier rank is out of range too
-        if (ranks[end] - before_band < in_band) bands[end] = threadIdx.x, ranks_within[end] = ranks[end] - before_band;
-    __syncthreads();
+    const auto ranks = [](int first, int last, const unsigned* shares) {
+        return Ends{first + int(__umulhi(last - first, shares[0])), last - int(__umulhi(last - first, shares[1]))};
+    };
+    const Ends core = lookup.counts_at(ranks(0, lookup.bands.total - 1, tails.beside_core));
+    const int width = max(core.at[1] - core.at[0], min_range);
+    const Ends scene =
+        lookup.pixels_below({core.at[0] - tails.reach[0] * width, core.at[1] + tails.reach[1] * width + 1});
+    const Ends bounds = lookup.counts_at(ranks(scene.at[0], scene.at[1] - 1, tails.clipped));
 
-    const unsigned pixels[2] = {histogram.counts[bands[0]][threadIdx.x], histogram.counts[bands[1]][threadIdx.x]};
-    for (int end = 0; end < 2; ++end) {
-        if (ranks_within[end] - running_total(pixels[end]).before < pixels[end])
-            bounds[end] = bands[end] * BAND + threadIdx.x;
-        __syncthreads();
-    }
-
-    const Running place = running_count(in_band != 0);
-    if (in_band) used[place.before] = threadIdx.x;
+    __shared__ unsigned used[BAND];
+    const Running place = running_count(lookup.in_band != 0);
+    if (lookup.in_band) used[place.before] = threadIdx.x;
     __syncthreads();
     for (int index = 0; index < place.total; ++index) histogram.counts[used[index]][threadIdx.x] = 0;
     histogram.bands[threadIdx.x] = 0;
 
     if (threadIdx.x == 0) {
-        const int low = bounds[0] - max(min_range - (bounds[1] - bounds[0]), 0) / 2;
+        const int low = bounds.at[0] - max(min_range - (bounds.at[1] - bounds.at[0]), 0) / 2;
         source.low = low;
-        source.gain = 255.f / max(bounds[1] - low, min_range);
+        source.gain = 255.f / max(bounds.at[1] - low, min_range);
     }
 }

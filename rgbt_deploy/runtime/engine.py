@@ -15,7 +15,7 @@ from rgbt_deploy.frames.geometry import Size
 from rgbt_deploy.frames.pair import Pair, PairMaker
 from rgbt_deploy.frames.probe import probe_pair
 from rgbt_deploy.frames.rig import Rig, as_rig
-from rgbt_deploy.frames.thermal import ThermalMapping
+from rgbt_deploy.frames.thermal import ThermalChange
 from rgbt_deploy.runtime.backends import Request, open_model
 from rgbt_deploy.runtime.nms import Selection
 from rgbt_deploy.runtime.pipeline import Kept, Pending, Pipeline
@@ -34,7 +34,7 @@ class RGBTEngine:
     backend: "openvino" runs an .onnx file on the CPU in OpenVINO, in place of "onnxruntime".
     channel_order: of colour arrays, "bgr" (OpenCV's) or "rgb". Files and PIL images know their own.
     rig: a Rig, the path of a rig file, or "same-view", in place of the one that the model carries.
-    thermal: in place of the model's mapping of 16-bit counts.
+    thermal: a ThermalMapping in place of the model's, or a dictionary of the fields to change in it.
     imgsz, modality: for a .pt file only; a long side or (H, W), and see `load_model`.
     check: whether to compare an export with the reference output inside it, as it loads.
     """
@@ -47,25 +47,22 @@ class RGBTEngine:
         backend: str | None = None,
         channel_order: str = "bgr",
         rig: Rig | PathLike | None = None,
-        thermal: ThermalMapping | None = None,
+        thermal: ThermalChange = None,
         imgsz: int | Size | None = None,
         modality: str | None = None,
         check: bool = True,
     ) -> None:
         if str(channel_order).lower() not in ("bgr", "rgb"):
             raise InputError(f"channel_order is {channel_order!r}. Pass 'bgr' or 'rgb'.")
-        if not isinstance(thermal, ThermalMapping | None):
-            raise InputError(
-                f"thermal is {thermal!r}. Pass a ThermalMapping, like ThermalMapping('fixed', 7000, 9000)."
-            )
         given_rig = as_rig(rig)
         self.channel_order = channel_order.lower()
         self._lock = threading.RLock()
         self.backend, loaded = open_model(Request.of(path, device, imgsz, modality), backend)
         self.path, self.device = Path(path), loaded.pipeline.device
-        self.spec = replace(loaded.spec, rig=given_rig or loaded.spec.rig, thermal=thermal or loaded.spec.thermal)
         self._pipeline: Pipeline | None = loaded.pipeline
         try:
+            stored = loaded.spec
+            self.spec = replace(stored, rig=given_rig or stored.rig, thermal=stored.thermal.changed(thermal))
             if check and loaded.reference and (mismatch := self.mismatch(loaded.reference)):
                 raise ModelFileError(
                     f"{path} does not compute what its source did: {mismatch}. It is damaged, or this machine's "

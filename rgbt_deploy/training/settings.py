@@ -4,7 +4,7 @@ import difflib
 import math
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import asdict, dataclass, fields
 from typing import Any, get_args
 
 from rgbt_deploy.errors import InputError
@@ -34,7 +34,7 @@ class Settings:
     rig: str | Rig | None = None
     canvas: str | None = None  # visible
     resize: str | None = None  # antialias
-    thermal: ThermalMapping | None = None
+    thermal: dict[str, Any] | None = None  # the fields of a ThermalMapping that are to change
 
     epochs: int = 100
     batch: int = 16  # over all processes
@@ -112,22 +112,22 @@ def _number(name: str, value: Any, whole: bool) -> float:
     return int(number) if whole else float(number)
 
 
-def _thermal(value: Any) -> ThermalMapping:
+def _thermal(value: Any) -> dict[str, Any]:
+    if isinstance(value, ThermalMapping):
+        return asdict(value)
     convert: dict[str, Any] = {"mode": str, "low": float, "high": float, "min_range": int}
     convert["invert"] = lambda text: _TRUTH[str(text).lower()]
     try:
-        return ThermalMapping(**{key: convert[key](item) for key, item in value.items()})
-    except InputError:
-        raise
+        return {key: convert[key](item) for key, item in value.items()}
     except (AttributeError, KeyError, TypeError, ValueError):
         raise InputError(f"thermal must be a ThermalMapping, or a map with any of {', '.join(convert)}.") from None
 
 
 def _value(name: str, value: Any) -> Any:
     kinds = _KINDS[name]
-    if isinstance(value, Rig | ThermalMapping) and type(value) in kinds:
+    if isinstance(value, Rig) and Rig in kinds:
         return value
-    if ThermalMapping in kinds:
+    if name == "thermal":
         return _thermal(value)
     if not isinstance(value, str | os.PathLike) and not hasattr(value, "__float__"):
         raise InputError(f"{name} is a {type(value).__name__}. Give one value.")

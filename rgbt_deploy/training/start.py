@@ -117,7 +117,7 @@ def starting_model(
         train_size=settings.imgsz or before.train_size,
         resize=settings.resize or (before if frozen else model.spec).resize,
         canvas=settings.canvas or before.canvas,
-        thermal=settings.thermal or before.thermal,
+        thermal=before.thermal.changed(settings.thermal),
         rig=as_rig(settings.rig) or dataset.rig or before.rig,
         missing_sensor=len(config.inputs) > 1 and settings.drop_sensor > 0,
         origin=origin,

@@ -39,9 +39,18 @@ def _absolute(given: dict[str, Any]) -> dict[str, Any]:
     return given | {name: str(path.absolute()) for name, path in paths.items() if path.exists()}
 
 
+def _over(earlier: dict[str, Any], later: dict[str, Any]) -> dict[str, Any]:
+    """`later` wins, but --invert keeps a recipe's thermal range."""
+    merged = earlier | later
+    if "thermal" in earlier and "thermal" in later:
+        merged["thermal"] = earlier["thermal"] | later["thermal"]
+    return merged
+
+
 def _resumed_settings(given: dict[str, Any], stored: dict[str, Any], last: Path) -> Settings:
-    settings = Settings(**checked(stored))
-    for name, value in given.items():
+    stored = checked(stored)
+    settings = Settings(**stored)
+    for name, value in _over(stored, given).items():
         run_file = name == "weights" and Path(value).parent == last.parent.absolute()
         if value != getattr(settings, name) and not (run_file or name == "data" or isinstance(value, Rig)):
             raise InputError(
@@ -74,7 +83,7 @@ def train(
     `settings` (weights, epochs, batch, imgsz, seed and the rest) override those of the recipe `config`.
     `resume` continues the run in `output`, in the folder that it names, or else the newest in runs/.
     """
-    given = _absolute((read_recipe(config) if config else {}) | checked({"model": model, "data": data, **settings}))
+    given = _absolute(_over(read_recipe(config) if config else {}, checked({"model": model, "data": data, **settings})))
     require("torch", "Training", "train")
     from rgbt_deploy.training import runs
     from rgbt_deploy.training.devices import worker_on

@@ -1,19 +1,80 @@
 import numpy as np
 import pytest
 
-from rgbt_deploy import InputError, ThermalMapping
+from rgbt_deploy import InputError, RGBTEngine, ThermalMapping, export
+from rgbt_deploy.data.dataset import open_dataset
+from rgbt_deploy.evaluation.tasks import Judge
 from rgbt_deploy.frames.images import read_image
 from tests.scenes import as_counts, frames
 from tests.shared import shared
 
 
+def spoilt(counts, fault, seed):
+    """Counts with what a camera meets outdoors. The places vary with the seed."""
+    counts, random = counts.astype(np.float32), np.random.default_rng(seed)
+    y, x = np.indices(counts.shape)
+    distance = np.hypot(y - random.uniform(0.1, 0.4) * len(counts), x - random.uniform(0.1, 0.9) * counts.shape[1])
+    if fault == "dead column":
+        counts[:, random.integers(counts.shape[1])] = 0
+    elif fault == "sun":
+        counts[distance < 25] = 16383
+    elif fault == "fire":
+        counts += 9000 * np.exp(-((distance / 22) ** 2) / 2)
+    elif fault == "sky":
+        counts[:50] = np.linspace(4500, 7000, 50)[:, None]
+    return counts.astype(np.uint16)
+
+
 @pytest.mark.parametrize(
     "name", ["fieldscale/0000.tiff", "flirpy/example_radiometric.tiff", "flir_e60/IR_moving_car_thermal.png"]
 )
-def test_real_counts_are_stretched_between_their_percentiles(name):
+def test_real_counts_are_stretched_between_the_percentiles_of_their_scene(name):
     counts = read_image(shared(f"data/radiometric/{name}"))
-    low, high = np.percentile(counts, [0.1, 99.9])
+    cold, hot = np.percentile(counts, [40, 90])
+    width = max(hot - cold, 64)
+    scene = counts[(counts >= cold - 2 * width) & (counts <= hot + 10 * width)]
+    low, high = np.percentile(scene, [0.1, 99.9])
+    assert len(scene) > 0.95 * counts.size
     assert np.abs(ThermalMapping().apply(counts) - np.clip((counts - low) / (high - low), 0, 1) * 255).max() < 1.5
+
+
+@pytest.fixture(scope="module")
+def trained(tmp_path_factory):
+    path = tmp_path_factory.mktemp("trained") / "best.onnx"
+    with RGBTEngine(export(shared("weights/best.pt"), imgsz=(480, 640), format="onnx", output=path).files["onnx"]) as e:
+        yield e
+
+
+@pytest.mark.parametrize(
+    ("fault", "measure", "least"),
+    [(None, "ap", 0.475), ("dead column", "ap50", 0.68), ("sun", "ap50", 0.68), ("fire", "ap50", 0.66), ("sky", "ap50", 0.6)],
+)  # fmt: skip
+def test_objects_are_found_beside_extreme_counts(trained, fault, measure, least):
+    dataset = open_dataset(shared("data/msrs/data.yaml"))
+    judge = Judge(trained.spec, dataset.class_names)
+    for seed, sample in enumerate(dataset.splits["val"]):
+        rgb, ir = sample.frames()
+        found = trained.infer(rgb, spoilt(7000 + 4 * ir.astype(int), fault, seed), conf=0.001, multi_label=True)
+        judge.add(found, sample, found.placement)
+    assert getattr(judge.scores(), measure) >= least
+
+
+@pytest.mark.parametrize("fault", ["dead column", "sun", "fire", "sky"])
+def test_a_black_hot_camera_gets_the_same_picture(fault):
+    counts = spoilt(as_counts(frames(256, 320)[1]), fault, 0)
+    difference = ThermalMapping(invert=True).apply(65535 - counts).astype(int) - ThermalMapping().apply(counts)
+    assert np.abs(difference).max() <= 1
+
+
+def test_a_change_replaces_only_its_own_part():
+    fixed = ThermalMapping(invert=True).changed({"mode": "fixed", "low": 7000, "high": 8000})
+    assert fixed == ThermalMapping("fixed", 7000, 8000, invert=True)
+    assert fixed.changed({"invert": False}) == ThermalMapping("fixed", 7000, 8000)
+    assert fixed.changed({"mode": "percentile"}) == ThermalMapping(invert=True)
+    assert fixed.changed(ThermalMapping()) == ThermalMapping()
+    assert fixed.changed(None) == fixed
+    with pytest.raises(InputError, match="any of mode"):
+        fixed.changed({"inverted": True})
 
 
 def test_hot_and_dead_pixels_do_not_change_the_picture():

@@ -62,7 +62,11 @@ def test_strided_frames_are_read_in_place(convert):
 
 @pytest.mark.parametrize(
     "mapping",
-    [ThermalMapping(), ThermalMapping("percentile", 0, 100), ThermalMapping("fixed", 7200, 7800, invert=True)],
+    [
+        ThermalMapping(),
+        ThermalMapping("percentile", 0, 100, invert=True),
+        ThermalMapping("fixed", 7200, 7800, invert=True),
+    ],
 )
 def test_thermal_mappings_are_exact(mapping):
     rgb, ir = frames()
@@ -70,6 +74,8 @@ def test_thermal_mappings_are_exact(mapping):
     flat = [np.full(ir.shape, count, np.uint16) for count in (0, 5, 30_000, 65535)]
     wide = random.integers(0, 65536, ir.shape).astype(np.uint16)
     thermals = [as_counts(ir), *flat, wide, as_counts(ir // 32, gain=1), as_counts(ir, low=100, gain=250), ir]
+    for spread in (3, 30, 300):  # with long tails on both sides, which the scene ends within
+        thermals.append((8000 + spread * random.standard_cauchy(ir.shape)).clip(0, 65535).astype(np.uint16))
     assert_agree(bare_spec(thermal=mapping, batch=2), [(rgb, thermal) for thermal in thermals], levels=0)
 
 

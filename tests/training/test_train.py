@@ -237,7 +237,7 @@ def test_a_recipe_as_people_type_it(tmp_path):
     text = "\ufeffbase: mcf-sgd\r\nlr: 1e-3\r\nepochs: 5.0\r\namp: No\r\noptimizer: AdamW\r\nthermal: {invert: yes}\r\n"
     recipe = read_recipe(write(tmp_path, {"a.yaml": text}) / "a.yaml")
     assert [recipe[key] for key in ("lr", "epochs", "amp", "optimizer", "model")] == [0.001, 5, False, "adamw", "mcf"]
-    assert recipe["thermal"] == ThermalMapping(invert=True)
+    assert recipe["thermal"] == {"invert": True}
 
 
 @pytest.mark.parametrize(

@@ -10,11 +10,12 @@ from rgbt_deploy.runtime.nms import Selection
 from rgbt_deploy.spec import MAX_CLASSES, ModelSpec
 
 HEADER = struct.Struct(f"<Q2f4i{MAX_CLASSES // 8}s")
-SOURCE = struct.Struct("<2Qq11i3fifi2I4x")
+SOURCE = struct.Struct("<2Qq11i3fifi2I2i2I4x")
 GEOMETRY = struct.Struct("<4i6f")
 ITEM_BYTES = 2 * SOURCE.size + GEOMETRY.size
 
 _COPY, _LINEAR, _AREA, _WARP = range(4)
+_NO_HISTOGRAM = (0,) * 7  # min_range and the tails
 _EVERY_CLASS = b"\xff" * (MAX_CLASSES // 8)
 
 # A frame where the kernels can read it: its address, shape and strides, and whether it is 16-bit.
@@ -37,10 +38,11 @@ def header(selection: Selection, results: int, result_floats: int) -> bytes:
     return HEADER.pack(results, selection.conf, selection.iou, selection.max_det, *flags, result_floats, wanted)
 
 
-def _levels(mapping: ThermalMapping, pixels: int) -> tuple[int, float, int, int, int]:
+def _levels(mapping: ThermalMapping) -> tuple[float, ...]:
     if mapping.mode == "percentile":
-        return 0, 0, mapping.min_range, *mapping.ranks(pixels)
-    return int(mapping.low), 255 / (mapping.high - mapping.low), 0, 0, 0
+        tails = mapping.tails()
+        return 0, 0, mapping.min_range, *tails.beside_core, *tails.reach, *tails.clipped
+    return int(mapping.low), 255 / (mapping.high - mapping.low), *_NO_HISTOGRAM
 
 
 def _source(spec: ModelSpec, pair: Staged, name: str, grid: int) -> bytes:
@@ -74,7 +76,7 @@ def _source(spec: ModelSpec, pair: Staged, name: str, grid: int) -> bytes:
 
     kind = colour, thermal and (wide or spec.channels("ir") == 1), wide
     sampling = *method, thermal and mapping.invert, shrink_x, shrink_y, share
-    levels = _levels(mapping, height * width) if wide else (0, 1, 0, 0, 0)
+    levels = _levels(mapping) if wide else (0, 1, *_NO_HISTOGRAM)
     return SOURCE.pack(address, grid, channel, row, pixel, width, height, *kind, *sampling, *levels)
 
 
