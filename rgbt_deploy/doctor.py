@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from rgbt_deploy.errors import BackendError, RGBTError, require
 from rgbt_deploy.export.targets import builder_for
+from rgbt_deploy.runtime.backends.onnxruntime import import_onnxruntime
 from rgbt_deploy.runtime.backends.openvino import import_openvino
 from rgbt_deploy.runtime.bench.jetson import Jetson
 from rgbt_deploy.runtime.cuda.device import describe_gpu
@@ -31,7 +32,7 @@ def _checkpoints() -> str:
 
 
 def _onnx_on_cpu() -> str:
-    return f"ONNX Runtime {require('onnxruntime', 'This', 'cpu').__version__}"
+    return f"ONNX Runtime {import_onnxruntime('This').__version__}"
 
 
 def _openvino() -> str:
@@ -53,7 +54,7 @@ def _kernels() -> None:
 
 def _onnx_on_gpu() -> str:
     _kernels()
-    if "CUDAExecutionProvider" not in require("onnxruntime", "This", "cpu").get_available_providers():
+    if "CUDAExecutionProvider" not in import_onnxruntime("This").get_available_providers():
         raise BackendError("Run: pip uninstall -y onnxruntime && pip install 'onnxruntime-gpu[cuda,cudnn]'")
     return _onnx_on_cpu()
 

@@ -8,6 +8,7 @@ import pytest
 from rgbt_deploy import BackendError
 
 os.environ.setdefault("OMP_NUM_THREADS", "1")  # tests run side by side, and busy-waiting threads starve each other
+os.environ.update(RGBT_TRACEBACK="1", ORT_DISABLE_TELEMETRY="1")
 EMULATOR = pytest.StashKey()
 
 

@@ -7,7 +7,7 @@ from typer import Option
 
 from rgbt_deploy.cli import common
 from rgbt_deploy.errors import InputError
-from rgbt_deploy.files import check_not_input
+from rgbt_deploy.files import guard_outputs
 
 
 def command(
@@ -35,7 +35,8 @@ def command(
 
     if not weights and not merge:
         raise InputError("There is nothing to measure. Pass --weights MODEL, or --merge with earlier results.")
-    check_not_input([json, plot], [*(weights or []), rgb, ir, rig])
+    guard_outputs([json, plot], [*(weights or []), rgb, ir, rig])
+    guard_outputs([plot], merge or [])  # --json may add to a file that is merged
     results = [result for path in merge or [] for result in report.load_results(path)]
     for path in weights or []:
         # So that one run can compare an .onnx file in OpenVINO with other kinds of file.
@@ -44,10 +45,11 @@ def command(
         results.append(benchmark(path, rgb, ir, runs=runs, seconds=seconds, fps=fps, **options))
     if not results:
         raise InputError("The files after --merge hold no results.")
-    common.console().print(report.table(results))
-    for result in results:
-        if causes := report.throttling(result):
-            print(f"Warning: {result['machine']['name']} was throttled ({', '.join(causes)}) on {result['weights']}.")
+    with common.printing_beside(json):
+        common.console().print(report.table(results))
+        for result in results:
+            if causes := ", ".join(report.throttling(result)):
+                print(f"Warning: {result['machine']['name']} was throttled ({causes}) on {result['weights']}.")
     if json:
         report.save_results(json, results)
     if plot:

@@ -2,13 +2,18 @@
 
 import io
 import os
+import signal
 import sys
+import threading
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Annotated, Any
+from contextlib import AbstractContextManager, redirect_stdout, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, NoReturn
 
 import typer
 
 from rgbt_deploy.errors import InputError, RGBTError
+from rgbt_deploy.files import STANDARD_OUTPUT
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -34,6 +39,11 @@ def console() -> "Console":
     from rich.console import Console
 
     return Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
+
+
+def printing_beside(json: Path | None) -> AbstractContextManager[Any]:
+    """With `--json -`, standard output holds nothing else."""
+    return redirect_stdout(sys.stderr if json == STANDARD_OUTPUT else sys.stdout)
 
 
 def thermal_change(counts: list[int] | None, invert: bool | None) -> dict[str, Any] | None:
@@ -63,10 +73,19 @@ def _repeat_options(arguments: Sequence[str], names: Sequence[str]) -> list[str]
     return spread
 
 
+def _fail(message: object, status: int = 2) -> NoReturn:
+    with suppress(OSError):
+        print(f"error: {message}", file=sys.stderr)
+    try:
+        sys.stdout.flush()
+    except OSError:  # or Python would try again as it exits, and report that too
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    sys.exit(status)
+
+
 def run(command: Callable[..., Any], arguments: Sequence[str] | None = None, name: str | None = None) -> None:
     # Before cv2 is imported. Its warnings would come on top of our one message, and can quote a URL's password.
     os.environ.setdefault("OPENCV_LOG_LEVEL", "SILENT")
-    os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")
     # Before torch is imported. Threads that spin for one that has no core make it many times slower on a busy machine.
     os.environ.setdefault("GOMP_SPINCOUNT", "2000")
     if isinstance(sys.stdout, io.TextIOWrapper):  # a class name must not crash a terminal that cannot show it
@@ -74,8 +93,20 @@ def run(command: Callable[..., Any], arguments: Sequence[str] | None = None, nam
     app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
     app.command()(command)
     lists = [p.opts[0] for p in typer.main.get_command(app).params if getattr(p, "multiple", False)]
+    if threading.current_thread() is threading.main_thread():  # so that partial files are removed
+        signal.signal(signal.SIGTERM, lambda number, _frame: sys.exit(128 + number))
     try:
-        app(_repeat_options(sys.argv[1:] if arguments is None else arguments, lists), prog_name=name)
+        try:
+            app(_repeat_options(sys.argv[1:] if arguments is None else arguments, lists), prog_name=name)
+        finally:
+            sys.stdout.flush()
     except RGBTError as error:
-        print(f"error: {error}", file=sys.stderr)
-        sys.exit(2)
+        _fail(error)
+    except OSError as error:
+        _fail(f"{error.filename or 'Reading or writing failed'}: {error.strerror or error}.")
+    except MemoryError:
+        _fail("This machine ran out of memory. Close other programs, or use a smaller batch, imgsz or cache_gb.")
+    except Exception as error:
+        if os.environ.get("RGBT_TRACEBACK"):
+            raise
+        _fail(f"Unexpected {type(error).__name__}: {error}. To report it, run again with RGBT_TRACEBACK=1.", 1)

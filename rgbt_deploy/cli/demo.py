@@ -41,10 +41,12 @@ def command(
 ) -> None:
     """Generate day and night scenes, train a small model on them, export it, detect, and time it. No downloads."""
     torch = require("torch", "The demo", "train")
-    require("onnxruntime", "The demo", "cpu")
     from rgbt_deploy import RGBTEngine, evaluate, export, train
     from rgbt_deploy.data.synthetic import make_scene, write_scenes
+    from rgbt_deploy.runtime.backends.onnxruntime import import_onnxruntime
     from rgbt_deploy.runtime.latency import measure
+
+    import_onnxruntime("The demo")
 
     folder = output or next(path for n in itertools.count(1) if not (path := Path(f"runs/demo{n}")).exists())
     if folder.is_file() or any(folder.glob("*")):

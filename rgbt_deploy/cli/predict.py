@@ -14,7 +14,8 @@ def command(
     rgb: Annotated[str | None, Option(help=source_options.RGB_HELP)] = None,
     ir: Annotated[str | None, Option(help=source_options.IR_HELP)] = None,
     output: Annotated[Path | None, Option(help="A folder for pictures or a video, with boxes on both frames.")] = None,
-    json: Annotated[Path | None, Option(help="A file for the detections: one line of JSON per pair.")] = None,
+    json: Annotated[Path | None, Option(help="A file for the detections: a line per pair. - prints them.")] = None,
+    labels: Annotated[bool, Option(help="Write each object's class and score in the pictures.")] = True,
     conf: Annotated[float, Option(help="The lowest score to report.")] = 0.25,
     iou: Annotated[float, Option(help="The overlap at which the weaker of two boxes is removed.")] = 0.7,
     max_det: Annotated[int, Option(help="The most objects to report in a pair.")] = 300,
@@ -33,6 +34,9 @@ def command(
         bool | None, Option(help="Take a repeating live thermal frame for a frozen one. Default: unless on a network.")
     ] = None,
     ir_bits: source_options.Bits = None,
+    rgb_rate: source_options.Rate = None,
+    ir_rate: source_options.Rate = None,
+    check_swap: source_options.CheckSwap = True,
     rgb_size: source_options.CameraSize = None,
     ir_size: source_options.CameraSize = None,
     limit: Annotated[int | None, Option(min=1, help="Stop after this many pairs.")] = None,
@@ -50,6 +54,7 @@ def command(
 
     options = source_options.camera_sizes(rgb_size, ir_size)
     options |= {"tolerance": tolerance, "offset": offset, "timeout": timeout, "check_frozen": check_frozen}
+    options |= {"rgb_rate": rgb_rate, "ir_rate": ir_rate, "check_swap": check_swap}
     thermal, size = common.thermal_change(thermal_range, invert), as_imgsz(imgsz or None)
     with (
         RGBTEngine(
@@ -57,7 +62,7 @@ def command(
         ) as engine,
         source_for(engine, rgb, ir, ir_bits=ir_bits, **options) as source,
     ):
-        outputs = open_outputs(source, output, json, [name for name in (rgb, ir) if name], [weights, rig])
+        outputs = open_outputs(source, output, json, labels, [name for name in (rgb, ir) if name], [weights, rig])
         names = [
             name for given in classes or () for name in ([given] if given in engine.class_names else given.split(","))
         ]

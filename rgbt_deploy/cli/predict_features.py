@@ -26,7 +26,7 @@ def with_features(
     maps = FeatureMaps(load_model(engine.path, modality=modality), stage)
 
     class WithMaps(StreamResult):
-        def picture(self) -> np.ndarray:
-            return side_by_side([super().picture(), *maps.pictures(engine.spec, self.pair.rgb, self.pair.ir)])
+        def picture(self, labels: bool = True) -> np.ndarray:
+            return side_by_side([super().picture(labels), *maps.pictures(engine.spec, self.pair.rgb, self.pair.ir)])
 
     return lambda result: WithMaps(**vars(result))

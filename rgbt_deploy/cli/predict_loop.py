@@ -5,39 +5,39 @@ import signal
 import sys
 import threading
 import time
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
-from rgbt_deploy.errors import InputError
+from rgbt_deploy.files import STANDARD_OUTPUT, guard_outputs
 from rgbt_deploy.sources import PairedSource, StreamResult
-from rgbt_deploy.sources.outputs import JsonLines, Pictures, Video
-from rgbt_deploy.sources.overwrite import refuse_inside, refuse_overwriting
+from rgbt_deploy.sources.outputs import JsonLines, Pictures, Video, unfinished
 from rgbt_deploy.sources.stills import Stills
 
 Output = JsonLines | Pictures | Video
 
 
 def open_outputs(
-    source: PairedSource, folder: Path | None, json: Path | None, names: Sequence[str], other_inputs: Sequence[Any]
+    source: PairedSource,
+    folder: Path | None,
+    json: Path | None,
+    labels: bool,
+    names: Sequence[str],
+    other_inputs: Sequence[Any],
 ) -> list[Output]:
-    outputs: list[Output] = [JsonLines(json)] if json else []
+    outputs: list[Output] = [JsonLines(json, source.live)] if json else []
     entries = source.entries if isinstance(source, Stills) else []
-    targets = [json]
+    targets = [json, unfinished(json)] if json and json.is_file() else [json]
     if folder and entries:
-        outputs.append(pictures := Pictures(folder))
+        outputs.append(pictures := Pictures(folder, labels))
         targets += [pictures.target(name) for name, _ in entries]
-        target, count = Counter(targets).most_common(1)[0]
-        if count > 1:
-            raise InputError(f"{count} results would be written to {target}. Give the images different names.")
     elif folder:
         stem = Path(names[0]).stem if "://" not in names[0] and "!" not in names[0] else "video"
-        outputs.append(video := Video(folder, stem, source.rate))
-        targets.append(video.path)
-    refuse_inside(folder, names)
-    refuse_overwriting(targets, [*names, *other_inputs, *(path for _, files in entries for path in files.values())])
+        outputs.append(video := Video(folder, stem, source.rate, labels))
+        targets += [video.path, unfinished(video.path)]
+    frames = [path for _, files in entries for path in files.values()]
+    guard_outputs(targets, [*names, *other_inputs, *frames], log=json)
     return outputs
 
 
@@ -90,22 +90,26 @@ def run_loop(
     """Write or print every result. Returns the number of the signal that stopped it, if one did."""
     single, pairs, objects, started = source.length == 1, 0, 0, time.perf_counter()
     results = itertools.islice(results, limit)
+    written = [output for output in outputs if output.path != STANDARD_OUTPUT]
+    prints = not outputs or (single and written == list(outputs))
+    finished = False
     with _stop_on_signals(source) as received, ExitStack() as stack:
         for output in outputs:
-            stack.callback(output.close)
+            stack.callback(lambda output=output: output.close(finished))  # type: ignore[misc]
         if outputs and not single and sys.stderr.isatty():
             results = _with_progress(results, min(filter(None, (source.length, limit)), default=None), stack)
         for result in results:
             for output in outputs:
                 output.write(result)
-            if single or not outputs:
+            if prints:
                 _print(result, headed=not single)
             pairs, objects = pairs + 1, objects + len(result.found)
+        finished = not received
     if not single:
         rate = pairs / (time.perf_counter() - started)
         dropped = " and ".join(f"{count} {sensor}" for sensor, count in source.dropped.items())
         unpaired = "" if isinstance(source, Stills) else f" Frames dropped: {dropped}."
         print(f"{objects} objects in {pairs} pairs, {rate:.1f} pairs/s.{unpaired}", file=sys.stderr)
-    for output in outputs if pairs else ():
+    for output in written if pairs else ():
         print(f"Wrote {output.path}", file=sys.stderr)
     return received[0] if received else None

@@ -7,6 +7,7 @@ from typer import Option
 
 from rgbt_deploy.cli import common, source_options
 from rgbt_deploy.errors import InputError
+from rgbt_deploy.files import guard_outputs
 
 Calibration = Annotated[Path | None, Option(help="This camera's OpenCV calibration: YAML, XML, JSON or .npz.")]
 
@@ -22,21 +23,23 @@ def command(
     tolerance: source_options.Tolerance = 0.05,
     offset: source_options.Offset = 0,
     ir_bits: source_options.Bits = None,
+    rgb_rate: source_options.Rate = None,
+    ir_rate: source_options.Rate = None,
+    check_swap: source_options.CheckSwap = True,
     rgb_size: source_options.CameraSize = None,
     ir_size: source_options.CameraSize = None,
 ) -> None:
     """Measure how the thermal camera lines up with the visible one, from the frames alone or from matched points."""
     from rgbt_deploy.frames.images import write_image
     from rgbt_deploy.registration import register
-    from rgbt_deploy.sources.overwrite import refuse_inside, refuse_overwriting
 
     if output.suffix.lower() != ".json":
         raise InputError(f"--output is {output}. Name a .json file, like rig.json.")
     overlay = output.with_name(f"{output.stem}_overlay.png")
-    refuse_overwriting([output, overlay], [rgb, ir, points, rgb_lens, ir_lens])
-    refuse_inside(overlay, [rgb, ir])
+    guard_outputs([output, overlay], [rgb, ir, points, rgb_lens, ir_lens])
     options = source_options.camera_sizes(rgb_size, ir_size)
     options |= {"tolerance": tolerance, "offset": offset, "ir_bits": ir_bits}
+    options |= {"rgb_rate": rgb_rate, "ir_rate": ir_rate, "check_swap": check_swap}
     result = register(rgb, ir, points, rgb_lens=rgb_lens, ir_lens=ir_lens, pairs=pairs, **options)
     write_image(overlay, result.overlay())
     result.rig.save(output)

@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 from xml.etree import ElementTree
 
 from rgbt_deploy.data.samples import Shape
-from rgbt_deploy.data.text import MAX_LARGE_FILE, read_limited, read_lines
+from rgbt_deploy.data.text import LARGE_FILE, SMALL_FILE, read_lines
 from rgbt_deploy.errors import DataError
+from rgbt_deploy.files import read_limited
 from rgbt_deploy.frames.geometry import Size
 from rgbt_deploy.spec import MAX_CLASSES
 
@@ -120,7 +121,7 @@ def _stated_size(height: Any, width: Any, file: str, where: str) -> Size | None:
 
 def _read_xml(file: str) -> Labels:
     try:
-        root = ElementTree.fromstring(read_limited(file))
+        root = ElementTree.fromstring(read_limited(file, SMALL_FILE))
     except (ElementTree.ParseError, ValueError, LookupError) as error:
         raise DataError(f"{file} is not valid XML: {error}. Save it again from the labelling tool.") from error
     if root.tag != "annotation":
@@ -149,7 +150,7 @@ def read_labels(file: str) -> Labels:
 
 def read_coco(file: str) -> tuple[list[str], dict[str, Labels]] | None:
     """The class names in the order of their ids, and the labels by image file name. None if it is other JSON."""
-    data = read_limited(file, MAX_LARGE_FILE)
+    data = read_limited(file, LARGE_FILE)
     if b'"images"' not in data and b'"annotations"' not in data:
         return None
     try:

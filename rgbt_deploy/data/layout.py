@@ -9,7 +9,7 @@ from rgbt_deploy.data.config import Config, locate
 from rgbt_deploy.data.matching import LABEL_FOLDER
 from rgbt_deploy.data.pairing import find_pairs, pair_folders, suffix, walk
 from rgbt_deploy.data.splits import UNSPLIT, split_named, split_of
-from rgbt_deploy.data.text import MAX_LARGE_FILE, read_lines
+from rgbt_deploy.data.text import LARGE_FILE, read_lines
 from rgbt_deploy.errors import DataError
 
 Pairs = list[tuple[str, str]]
@@ -55,7 +55,7 @@ class Layout:
         else:
             if entry.is_file():
                 bases = [entry.parent, self.config.root]
-                lines = read_lines(entry, MAX_LARGE_FILE)
+                lines = read_lines(entry, LARGE_FILE)
                 listed = {locate(line, bases, f"{entry}, line {number}").as_posix() for number, line in lines}
             folders = [entry] if listed is None else map(Path, sorted(set(map(_folder, listed))))
             twins = [twin for folder in folders for twin in words.twins(folder, self.config.root)]
@@ -77,7 +77,7 @@ class Layout:
             words.key(line.replace("\\", "/"))[1]: split_named(file.rpartition("/")[2])
             for file in files
             if file.endswith(".txt") and _LIST.fullmatch(file) and not LABEL_FOLDER.search(file[start:])
-            for _, line in read_lines(file, MAX_LARGE_FILE)
+            for _, line in read_lines(file, LARGE_FILE)
         }
         stems = [words.key(rgb)[1] for rgb, _ in pairs] if listed else []
         by_list = bool(listed) and len(set(stems)) == len(stems)

@@ -7,7 +7,7 @@ faster than pathlib on a large dataset.
 
 import os
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 from pathlib import Path
@@ -60,6 +60,11 @@ class Words:
     def sensors(self, path: str) -> list[str]:
         """The sensors that a path names, in order."""
         return ["ir" if word.lower() in self._thermal else "rgb" for word in self._pattern.findall(path)]
+
+    def swapped(self, visible: str, thermal: str) -> bool:
+        """Whether the words in which two paths differ all name the other's sensor."""
+        in_visible, in_thermal = Counter(self.sensors(visible)), Counter(self.sensors(thermal))
+        return set(in_visible - in_thermal) == {"ir"} and set(in_thermal - in_visible) == {"rgb"}
 
     def twins(self, folder: Path, root: Path) -> list[str]:
         """The folders, itself among them, whose paths differ from this one's only in sensors' words."""

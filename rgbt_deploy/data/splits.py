@@ -10,9 +10,9 @@ from functools import lru_cache
 from pathlib import Path
 
 from rgbt_deploy.data.samples import Dataset, Sample
-from rgbt_deploy.data.text import MAX_LARGE_FILE, read_limited
+from rgbt_deploy.data.text import LARGE_FILE
 from rgbt_deploy.errors import DataError
-from rgbt_deploy.files import PathLike, check_version, write_json
+from rgbt_deploy.files import PathLike, check_version, read_limited, write_json
 
 SPLIT_VERSION = 1
 UNSPLIT = "all"
@@ -89,7 +89,7 @@ def save_split(dataset: Dataset, path: PathLike) -> None:
 def _saved(dataset: Dataset, path: PathLike) -> Mapping[str, list[Sample]]:
     known = {_name(dataset, sample): sample for sample in dataset.samples}
     try:
-        stored = json.loads(read_limited(path, MAX_LARGE_FILE))
+        stored = json.loads(read_limited(path, LARGE_FILE))
         check_version("split", stored["version"], SPLIT_VERSION)
         if lost := [name for split in ("train", "val") for name in stored[split] if name not in known]:
             raise DataError(

@@ -1,28 +1,17 @@
 """Reading a dataset's text files within a limit on their size."""
 
-import os
 from typing import Any
 
 import yaml
 
 from rgbt_deploy.errors import DataError, RGBTError
-from rgbt_deploy.files import PathLike
+from rgbt_deploy.files import Limit, PathLike, read_limited
 
-MAX_SMALL_FILE = 1 << 20  # one frame's labels, a data.yaml or a recipe
-MAX_LARGE_FILE = 1 << 29  # a COCO file or a list of frames
-
-
-def read_limited(path: PathLike, limit: int = MAX_SMALL_FILE, error: type[RGBTError] = DataError) -> bytes:
-    try:
-        with open(path, "rb", buffering=0) as file:  # noqa: PTH123 (making a Path takes longer than reading a label)
-            if (size := os.fstat(file.fileno()).st_size) > limit:
-                raise error(f"{path} has {size:,} bytes, and the limit for such a file is {limit:,}. Split it up.")
-            return file.read()
-    except (OSError, ValueError) as cause:
-        raise error(f"Cannot read {path}: {getattr(cause, 'strerror', cause)}. Check the path.") from cause
+SMALL_FILE = Limit(1 << 20, "settings or one frame's labels", DataError)
+LARGE_FILE = Limit(1 << 29, "a COCO file or a list of frames", DataError)
 
 
-def read_lines(path: PathLike, limit: int = MAX_SMALL_FILE) -> list[tuple[int, str]]:
+def read_lines(path: PathLike, limit: Limit = SMALL_FILE) -> list[tuple[int, str]]:
     """The lines that are neither blank nor # comments, stripped, with their numbers."""
     try:
         lines = read_limited(path, limit).decode("utf-8-sig").splitlines()
@@ -46,7 +35,7 @@ class _TextLoader(yaml.BaseLoader):
 def read_yaml(path: PathLike, error: type[RGBTError] = DataError) -> dict[str, Any]:
     """The keys that have a value, with text, or lists and maps of it."""
     try:
-        content = yaml.load(read_limited(path, error=error), _TextLoader)
+        content = yaml.load(read_limited(path, SMALL_FILE._replace(error=error)), _TextLoader)
     except (yaml.YAMLError, RecursionError, ValueError, OverflowError) as cause:
         mark = getattr(cause, "problem_mark", None)
         raise error(

@@ -7,9 +7,9 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from rgbt_deploy.errors import BackendError, ExportError, InputError, ModelFileError, UnsupportedOperator
+from rgbt_deploy.errors import BackendError, ExportError, InputError, UnsupportedOperator
 from rgbt_deploy.export.source import Source
-from rgbt_deploy.files import PathLike, atomic_path, read_bytes
+from rgbt_deploy.files import EXPORT_FILE, PathLike, atomic_path, read_limited
 from rgbt_deploy.runtime.engine import RGBTEngine
 
 SUFFIXES = {"onnx": ".onnx", "engine": ".engine", "native": ".rgbt"}
@@ -65,7 +65,7 @@ def plan_targets(
             f"weights is a {type(weights).__name__}. Pass a path, or a model from load_model or build_model."
         )
     if source and not source.is_file():
-        read_bytes(source, ModelFileError)  # for its error, ahead of any about this machine
+        read_limited(source, EXPORT_FILE)  # for its error, ahead of any about this machine
     names = [name.strip().lower() for name in (formats.split(",") if isinstance(formats, str) else formats or [])]
     if unknown := [name for name in names if name not in SUFFIXES]:
         raise InputError(f"There is no format {unknown[0]!r}. Choose from: {', '.join(SUFFIXES)}.")

@@ -7,6 +7,7 @@ from itertools import pairwise
 import cv2
 import numpy as np
 
+from rgbt_deploy.frames.lettering import lettering
 from rgbt_deploy.frames.shapes import fill
 
 # COCO's 17 keypoints, as lines: from ear to ear, hand to hand, foot to foot, and the flanks.
@@ -44,20 +45,35 @@ def draw_keypoints(canvas: np.ndarray, keypoints: np.ndarray, class_ids: np.ndar
             cv2.circle(canvas, place, 2 * thickness, _colour(index), cv2.FILLED)
 
 
+def _free_place(taken: np.ndarray, box: Sequence[int], height: int, width: int) -> tuple[slice, slice] | None:
+    """Where a caption can stand at a box without covering anything. Only a large box has room inside."""
+    x1, y1, x2, y2 = box
+    left = max(min(x1, taken.shape[1] - width), 0)
+    for x, y in ((left, y1 - height), (left, y2 + 1), (x2 + 1, y1), (x1 - width, y1), (left, max(y1, 0))):
+        place = slice(y, y + height), slice(x, x + width)
+        if min(x, y) >= 0 and taken[place].shape == (height, width) and not taken[place].any():
+            return place
+    return None
+
+
 def draw_boxes(picture: np.ndarray, boxes: np.ndarray, class_ids: np.ndarray, captions: Sequence[str]) -> np.ndarray:
-    """A B, G, R copy of an 8-bit picture, with the boxes on it and the first box on top."""
+    """A B, G, R copy of an 8-bit picture, with the boxes on it and the first box on top.
+
+    The first captions get the best places. One that would cover a small object or another caption is left out.
+    """
     canvas = cv2.cvtColor(picture, cv2.COLOR_GRAY2BGR) if picture.ndim == 2 else picture.copy()
     thickness = _thickness(canvas)
-    font, font_size = cv2.FONT_HERSHEY_SIMPLEX, 0.4 * thickness
-    for (x1, y1, x2, y2), class_id, caption in reversed(
-        list(zip(np.rint(boxes).astype(int).tolist(), class_ids, captions))
-    ):
-        colour = _colour(int(class_id))
-        cv2.rectangle(canvas, (x1, y1), (x2, y2), colour, thickness)
-        (width, height), below = cv2.getTextSize(caption, font, font_size, thickness)
-        left, bottom = max(min(x1, canvas.shape[1] - width), 0), max(y1, height + below)
-        cv2.rectangle(canvas, (left, bottom - height - below), (left + width, bottom), colour, cv2.FILLED)
-        cv2.putText(canvas, caption, (left, bottom - below), font, font_size, (0, 0, 0), thickness, cv2.LINE_AA)
+    font_size, taken = 11 * thickness, np.zeros(canvas.shape[:2], bool)
+    corners = np.rint(boxes).astype(int).tolist()
+    for (x1, y1, x2, y2), class_id in reversed(list(zip(corners, class_ids))):
+        cv2.rectangle(canvas, (x1, y1), (x2, y2), _colour(int(class_id)), thickness)
+        if (x2 - x1) * (y2 - y1) < (8 * font_size) ** 2:
+            taken[max(y1, 0) : max(y2, 0), max(x1, 0) : max(x2, 0)] = True
+    for box, class_id, caption in zip(corners, class_ids, captions):
+        ink = lettering(caption, int(class_id), font_size)
+        if place := _free_place(taken, box, *ink.shape):
+            taken[place] = True
+            canvas[place] = (1 - ink[..., None] / np.float32(255)) * _colour(int(class_id))
     return canvas
 
 

@@ -1,24 +1,57 @@
 """Image files in and out."""
 
+import re
 from pathlib import Path
 
 import cv2
 import numpy as np
+import simplejpeg
 
 from rgbt_deploy.errors import InputError
-from rgbt_deploy.files import PathLike, write_bytes
+from rgbt_deploy.files import Limit, PathLike, read_limited, write_bytes
 from rgbt_deploy.frames.headers import FORMAT_NAMES, image_format, stored_size
-from rgbt_deploy.frames.limits import MAX_PIXELS, read_limited
+from rgbt_deploy.frames.limits import MAX_PIXELS
 
 IMAGE_SUFFIXES = frozenset(
     (".bmp", ".jfif", ".jpe", ".jpeg", ".jpg", ".pgm", ".png", ".pnm", ".ppm", ".tif", ".tiff", ".webp")
 )
+_DAMAGE = re.compile("premature end|bad Huffman code|instead of RST", re.IGNORECASE)
+_USUAL_CODES = bytes.fromhex(
+    "0002010303020403050504040000017d"
+)  # the standard's, in which no picture is a row of zeros
 
 
 def read_image(path: PathLike) -> np.ndarray:
     """HxW or HxWx3 (B, G, R) at the file's own bit depth, upright by its EXIF tag, without alpha."""
     # Not imread, which fails on non-ASCII paths on Windows.
-    return decode_image(read_limited(path, 8 * MAX_PIXELS, "an image"), path)
+    return decode_image(read_limited(path, Limit(8 * MAX_PIXELS, "an image")), path)
+
+
+def _decode(data: bytes) -> np.ndarray | None:
+    try:
+        return cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_ANYDEPTH | cv2.IMREAD_ANYCOLOR)
+    except cv2.error:
+        return None
+
+
+def _has_blank_stretch(jpeg: bytes) -> bool:
+    return bytes(256) in jpeg[jpeg.rfind(b"\xff\xda") : jpeg.rfind(b"\xff\xd9")].rstrip(b"\0")
+
+
+def _decode_jpeg(data: bytes) -> np.ndarray | None:
+    """OpenCV would paint over damage, and cannot say that it did. This is the same decoder, with its warnings."""
+    try:
+        grey = simplejpeg.decode_jpeg_header(data)[2] == "Gray"
+        image = simplejpeg.decode_jpeg(data, "GRAY" if grey else "BGR")
+    except ValueError as warning:
+        # Many webcams leave a few spare bytes in sound pictures. After a blanked stretch, they are what is left over.
+        blanked = "extraneous bytes" in str(warning) and _has_blank_stretch(data)
+        return None if blanked or _DAMAGE.search(str(warning)) else _decode(data)
+    if _USUAL_CODES in data[:1024] and _has_blank_stretch(data):  # one in a hundred happens to decode
+        return None
+    if b"Exif\0\0" in data:  # it may be stored on its side
+        return _decode(data)
+    return image[..., 0] if grey else image
 
 
 def decode_image(data: bytes, name: PathLike) -> np.ndarray:
@@ -30,10 +63,7 @@ def decode_image(data: bytes, name: PathLike) -> np.ndarray:
     if size and size[0] * size[1] > MAX_PIXELS:
         raise InputError(f"{name} is {size[0]}x{size[1]} (HxW). An image has at most {MAX_PIXELS:,} pixels: shrink it.")
     if size:
-        try:
-            image = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_ANYDEPTH | cv2.IMREAD_ANYCOLOR)
-        except cv2.error:
-            image = None
+        image = _decode_jpeg(data) if kind == "JPEG" else _decode(data)
     if image is None:
         raise InputError(f"{name} is a {kind} image that is cut off or damaged. Copy or save it again.")
     return image

@@ -1,5 +1,6 @@
 """A checked pair of frames, with all that is needed to turn it into a network's input."""
 
+import logging
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -13,6 +14,7 @@ from rgbt_deploy.frames.thermal import ThermalMapping
 from rgbt_deploy.spec import ModelSpec
 
 _FORMS_KEPT = 32
+log = logging.getLogger("rgbt_deploy")
 
 
 class Pair(NamedTuple):
@@ -42,6 +44,20 @@ def make_pair(spec: ModelSpec, rgb: Any, ir: Any, bgr: bool = True) -> Pair:
     return Pair(read.get("rgb"), read.get("ir"), placement, spec.thermal, bgr)
 
 
+def warn_if_blank(pair: Pair) -> None:
+    """A fixed range in the wrong units, such as degrees for counts, leaves nothing of the thermal frame."""
+    ir, mapping = pair.ir, pair.thermal
+    if mapping.mode != "fixed" or not isinstance(ir, np.ndarray) or ir.dtype != np.uint16:
+        return
+    low, high = np.percentile(ir, [1, 99])  # without dead pixels
+    if high <= mapping.low or low >= mapping.high:
+        log.warning(
+            "The thermal frame's counts run from %d to %d, outside the fixed range of %d to %d, so it is blank to the "
+            "model. Give the range in counts (--thermal-range).",
+            *(low, high, mapping.low, mapping.high),
+        )
+
+
 def _form(frame: Any) -> tuple | None:
     """All that the checks look at in a plain array, or in a missing frame. None for anything else."""
     if type(frame) is np.ndarray:
@@ -56,6 +72,7 @@ class PairMaker:
         self.spec = spec
         self._reads_rgb, self._reads_ir = bool(spec.channels("rgb")), bool(spec.channels("ir"))
         self._placements: dict[tuple, Placement] = {}
+        self._seen_thermal = False
 
     def make(self, rgb: Any, ir: Any, bgr: bool) -> Pair:
         forms = _form(rgb), _form(ir)
@@ -63,6 +80,9 @@ class PairMaker:
         if placement := self._placements.get(forms):
             return Pair(read_rgb, read_ir, placement, self.spec.thermal, bgr)
         pair = make_pair(self.spec, rgb, ir, bgr)
+        if pair.ir is not None and not self._seen_thermal:
+            self._seen_thermal = True
+            warn_if_blank(pair)
         if None not in forms and pair.rgb is read_rgb and pair.ir is read_ir:
             if len(self._placements) == _FORMS_KEPT:
                 self._placements.clear()

@@ -9,8 +9,8 @@ import cv2
 import numpy as np
 
 from rgbt_deploy.errors import InputError
-from rgbt_deploy.files import PathLike, check_version, write_json
-from rgbt_deploy.frames.limits import MAX_TEXT_BYTES, read_limited
+from rgbt_deploy.files import Limit, PathLike, check_version, read_limited, write_json
+from rgbt_deploy.frames.limits import MAX_TEXT_BYTES
 
 RIG_VERSION = 1
 SAME_VIEW: Final = "same-view"  # in place of a rig: both frames cover the same view, whatever their shapes
@@ -134,7 +134,7 @@ class Rig:
 
     @classmethod
     def load(cls, path: PathLike) -> "Rig":
-        data = read_limited(path, MAX_TEXT_BYTES, "a rig file")
+        data = read_limited(path, Limit(MAX_TEXT_BYTES, "a rig file"))
         try:
             return cls.from_dict(json.loads(data, object_pairs_hook=_without_repeats))
         except KeyError as error:

@@ -12,7 +12,7 @@ from rgbt_deploy.errors import InputError
 COUNTS = 65536
 
 # A frame's core is its middle half, nearer the hot end, since sky can fill much of a frame and a fire seldom does. The
-# scene is all within reach of the core, in core widths. People are far hotter than the ground, so that way it is longer.
+# scene is all within reach of the core, in core widths. People are far hotter than the ground, so that reach is longer.
 _COLDER_THAN_CORE, _HOTTER_THAN_CORE = 40, 10  # percent of the pixels
 _COLD_REACH, _HOT_REACH = 2, 10
 

@@ -11,9 +11,9 @@ from xml.etree import ElementTree
 import numpy as np
 
 from rgbt_deploy.errors import InputError
-from rgbt_deploy.files import PathLike
+from rgbt_deploy.files import Limit, PathLike, read_limited
 from rgbt_deploy.frames.geometry import Size
-from rgbt_deploy.frames.limits import MAX_TEXT_BYTES, read_limited
+from rgbt_deploy.frames.limits import MAX_TEXT_BYTES
 from rgbt_deploy.frames.rig import Lens
 from rgbt_deploy.registration.edges import scaling
 
@@ -69,7 +69,7 @@ def _fitted(lens: Lens, measured: list[float], size: Size) -> Lens:
 
 
 def read_lens(path: PathLike, size: Size) -> Lens:
-    data = read_limited(path, MAX_TEXT_BYTES, "a calibration file")
+    data = read_limited(path, Limit(MAX_TEXT_BYTES, "a calibration file"))
     try:
         stored = _entries(data)
         entries = {_key(name): value for name, value in stored.items()} if isinstance(stored, dict) else {}

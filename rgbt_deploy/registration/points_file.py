@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from rgbt_deploy.errors import InputError
-from rgbt_deploy.files import PathLike
-from rgbt_deploy.frames.limits import MAX_TEXT_BYTES, read_limited
+from rgbt_deploy.files import Limit, PathLike, read_limited
+from rgbt_deploy.frames.limits import MAX_TEXT_BYTES
 
 COLUMNS = ("rgb_x", "rgb_y", "ir_x", "ir_y")
 _HEADING = {"rgb": r"rgb|vis|visible|colou?r", "ir": r"ir|thermal|infrared|lwir"}
@@ -42,7 +42,7 @@ def _column(cell: str) -> str | None:
 
 def read_points(path: PathLike) -> Points:
     """A heading, if there is one, gives the order of the columns, and other columns are then ignored."""
-    text = read_limited(path, MAX_TEXT_BYTES, "a points file").decode("utf-8-sig", "replace")
+    text = read_limited(path, Limit(MAX_TEXT_BYTES, "a points file")).decode("utf-8-sig", "replace")
     if "\0" in text:
         raise InputError(f"{path} is not UTF-8 text. {_FORM}")
     order: list[int] | None = None

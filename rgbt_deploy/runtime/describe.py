@@ -3,8 +3,8 @@
 from pathlib import Path
 from typing import Any
 
-from rgbt_deploy.errors import ModelFileError, require
-from rgbt_deploy.files import PathLike, read_bytes
+from rgbt_deploy.errors import require
+from rgbt_deploy.files import EXPORT_FILE, PathLike, read_limited
 from rgbt_deploy.runtime.backends import backend_of
 from rgbt_deploy.runtime.native_file import NativeFile
 from rgbt_deploy.runtime.trt import plan_metadata
@@ -27,7 +27,7 @@ def describe_file(path: PathLike) -> dict[str, Any]:
     elif backend == "native":
         metadata = NativeFile.read(path).metadata
     else:
-        metadata = plan_metadata(read_bytes(path, ModelFileError), path)
+        metadata = plan_metadata(read_limited(path, EXPORT_FILE), path)
     return {
         "backend": backend,
         "precision": metadata.spec.precision,

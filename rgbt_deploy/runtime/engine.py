@@ -11,6 +11,7 @@ import numpy as np
 
 from rgbt_deploy.errors import InputError, ModelFileError
 from rgbt_deploy.files import PathLike
+from rgbt_deploy.forks import ForkAware, never_free
 from rgbt_deploy.frames.geometry import Size
 from rgbt_deploy.frames.pair import Pair, PairMaker
 from rgbt_deploy.frames.probe import probe_pair
@@ -27,7 +28,7 @@ from rgbt_deploy.spec import ModelSpec
 Classes = Iterable[int | str] | int | str | None
 
 
-class RGBTEngine:
+class RGBTEngine(ForkAware):
     """Runs a .engine (TensorRT), .rgbt (native CUDA), .onnx (ONNX Runtime) or .pt (PyTorch) file, from any thread.
 
     device: "auto", "cpu", "cuda" or "cuda:N".
@@ -57,6 +58,7 @@ class RGBTEngine:
         given_rig = as_rig(rig)
         self.channel_order = channel_order.lower()
         self._lock = threading.RLock()
+        self._why_closed = "is closed. Open a new RGBTEngine"
         self.backend, loaded = open_model(Request.of(path, device, imgsz, modality), backend)
         self.path, self.device = Path(path), loaded.pipeline.device
         self._pipeline: Pipeline | None = loaded.pipeline
@@ -71,6 +73,7 @@ class RGBTEngine:
         except BaseException:
             self.close()
             raise
+        self._watch_forks()
 
     @property
     def spec(self) -> ModelSpec:
@@ -167,9 +170,25 @@ class RGBTEngine:
     def __repr__(self) -> str:
         return f"RGBTEngine({str(self.path)!r}: {self.spec.model}, {self.backend} on {self.device})"
 
+    def _before_fork(self) -> None:
+        self._lock.acquire()  # so that the child's copy is not caught in the middle of a call
+
+    def _in_parent(self) -> None:
+        self._lock.release()
+
+    def _in_child(self) -> None:
+        self._lock = threading.RLock()
+        if self._pipeline is not None:
+            never_free(self._pipeline, dict(vars(self._pipeline)))
+            if self.device != "cpu":
+                self._pipeline = None
+                self._why_closed = (
+                    "was opened before the process forked, which CUDA does not allow. Open it in the child"
+                )
+
     def _open(self) -> Pipeline:
         if self._pipeline is None:
-            raise InputError(f"The engine for {self.path} is closed. Open a new RGBTEngine.")
+            raise InputError(f"The engine for {self.path} {self._why_closed}.")
         return self._pipeline
 
     def _pair(self, rgb: Any, ir: Any) -> Pair:

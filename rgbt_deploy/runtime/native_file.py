@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from rgbt_deploy.errors import ModelFileError
-from rgbt_deploy.files import PathLike, check_version, read_bytes
+from rgbt_deploy.files import EXPORT_FILE, PathLike, check_version, read_limited
 from rgbt_deploy.runtime.metadata import Metadata
 
 NATIVE_VERSION = 1
@@ -65,7 +65,7 @@ class NativeFile:
 
     @classmethod
     def read(cls, path: PathLike) -> "NativeFile":
-        data = read_bytes(path, ModelFileError)
+        data = read_limited(path, EXPORT_FILE)
         try:
             with zipfile.ZipFile(io.BytesIO(data)) as archive:  # reading an entry checks its CRC
                 if sum(entry.file_size for entry in archive.infolist()) > MAX_UNPACKED_BYTES:

@@ -4,13 +4,13 @@ import onnx
 from google.protobuf.message import DecodeError
 
 from rgbt_deploy.errors import ModelFileError
-from rgbt_deploy.files import PathLike, read_bytes
+from rgbt_deploy.files import EXPORT_FILE, PathLike, read_limited
 from rgbt_deploy.runtime.metadata import ONNX_KEY, Metadata
 
 
 def read_onnx(path: PathLike) -> tuple[onnx.ModelProto, Metadata]:
     try:
-        graph = onnx.load_from_string(read_bytes(path, ModelFileError))
+        graph = onnx.load_from_string(read_limited(path, EXPORT_FILE))
         onnx.checker.check_model(graph)
     except (DecodeError, onnx.checker.ValidationError, UnicodeDecodeError) as error:
         raise ModelFileError(

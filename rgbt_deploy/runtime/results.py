@@ -54,10 +54,10 @@ class Detections:
             columns |= {f"ir_{name}": values for name, values in self._shapes("ir").items()}
         return [dict(zip(columns, values)) for values in zip(*columns.values())]
 
-    def draw(self, picture: np.ndarray, ir: bool = False) -> np.ndarray:
+    def draw(self, picture: np.ndarray, ir: bool = False, labels: bool = True) -> np.ndarray:
         """A B, G, R copy of the 8-bit visible frame, or with `ir` of the thermal one, with the objects on it."""
         captions = [f"{label} {score:.2f}" for label, score in zip(self.labels, self.scores)]
-        canvas = draw_boxes(picture, self.ir_boxes if ir else self.boxes, self.class_ids, captions)
+        canvas = draw_boxes(picture, self.ir_boxes if ir else self.boxes, self.class_ids, captions if labels else [])
         self._draw_shapes(canvas, "ir" if ir else self._visible)
         return canvas
 

@@ -70,6 +70,8 @@ def locate(source: Source, sensor: str) -> Address:
         except OSError as error:
             raise SourceError(f"Cannot read {text}: {error.strerror}. Check its permissions.") from error
         return Address(sensor, kind, text, kind == "camera", text)
+    if re.fullmatch(r"/dev/(video[0-9]+|v4l/.+)", text):  # it may be plugged in later
+        return Address(sensor, "camera", text, True, text)
     if re.fullmatch(r"[0-9]{1,4}", text):
         return Address(sensor, "camera", f"camera {text}", True, int(text))
     if url := _URL.match(text):

@@ -1,6 +1,8 @@
 """What every kind of source gives and takes."""
 
+import inspect
 import logging
+import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -10,8 +12,11 @@ from typing import Any, Literal, TypeVar
 
 import numpy as np
 
+from rgbt_deploy.data.pairing import Words
+from rgbt_deploy.forks import ForkAware, never_free
 from rgbt_deploy.frames.geometry import Size
-from rgbt_deploy.sources.address import SourceError
+from rgbt_deploy.frames.swap import swap_evidence
+from rgbt_deploy.sources.address import Address, SourceError
 from rgbt_deploy.sources.pairing import Stamped
 
 log = logging.getLogger("rgbt_deploy.sources")
@@ -19,7 +24,7 @@ log = logging.getLogger("rgbt_deploy.sources")
 SENSORS = ("rgb", "ir")
 MAX_OFFSET = 3600
 MAX_LIVE_OFFSET = 5  # the earlier camera's frames wait in memory for this long
-State = Literal["ok", "frozen", "stalled", "reconnecting", "absent"]
+State = Literal["ok", "frozen", "stalled", "reconnecting", "absent", "unused"]
 T = TypeVar("T")
 
 
@@ -35,12 +40,18 @@ class SourceOptions:
     check_frozen: bool | None = None  # by default, unless the frames come over a network
     rgb_size: Size | None = None  # what to ask a camera for
     ir_size: Size | None = None
+    rgb_rate: float | None = None  # frames per second, of a video that has no timestamps
+    ir_rate: float | None = None
+    check_swap: bool = True  # whether to refuse sources that are plainly the wrong way round
 
     def __post_init__(self) -> None:
         ranges = {"tolerance": (0, 2), "offset": (-MAX_OFFSET, MAX_OFFSET), "timeout": (0.01, float("inf"))}
         for name, (low, high) in ranges.items():
             if not (isinstance(value := getattr(self, name), int | float) and low <= value <= high):
                 raise SourceError(f"{name} is {value!r}. Pass seconds, from {low} to {high}.")
+        for name in ("rgb_rate", "ir_rate"):
+            if (rate := getattr(self, name)) is not None and not (isinstance(rate, int | float) and 0 < rate <= 1000):
+                raise SourceError(f"{name} is {rate!r}. Pass frames per second, up to 1000.")
         if self.ir_bits not in (None, 8, 16):
             raise SourceError(f"ir_bits is {self.ir_bits!r}. Pass 8 or 16.")
         for name in ("rgb_size", "ir_size"):
@@ -75,17 +86,22 @@ def steady_states(present: Iterable[str]) -> dict[str, State]:
     return {sensor: "ok" if sensor in present else "absent" for sensor in SENSORS}
 
 
-class PairedSource:
+class PairedSource(ForkAware):
     """An iterator of FramePair, from `open_source`. Close it, or use it in a `with` block."""
 
     live = False
     length: int | None = None  # pairs expected, where known
     rate: float | None = None  # pairs per second of a recording
 
-    def __init__(self) -> None:
+    def __init__(self, addresses: Mapping[str, Address], options: SourceOptions) -> None:
+        self._addresses, self.options = addresses, options
         self.stopped = False
-        self.notes: list[str] = []  # what ended early
+        self.notes: list[str] = []  # what ended early, or was left out
         self._pairs = self._read()
+        self._reading = threading.RLock()
+        self._swap_unchecked = options.check_swap
+        self._inherited = False  # from a parent process that had begun to read it
+        self._watch_forks()
 
     def _read(self) -> Generator[FramePair, None, None]:
         raise NotImplementedError
@@ -103,18 +119,43 @@ class PairedSource:
         self.stopped = True
 
     def close(self) -> None:
+        """Stop, and release the cameras or files. From another thread, it waits for the read that is under way."""
         self.stop()
-        self._pairs.close()
-        self._release()
+        with self._reading:
+            running = inspect.getgeneratorstate(self._pairs) == inspect.GEN_RUNNING  # this is a signal handler
+            if not (running or self._inherited):
+                self._pairs.close()
+                self._release()
+
+    def _in_child(self) -> None:
+        self._reading = threading.RLock()
+        if inspect.getgeneratorstate(self._pairs) in (inspect.GEN_RUNNING, inspect.GEN_SUSPENDED):
+            self._inherited = True
+            never_free(self)
+
+    def _check_swap(self, rgb: np.ndarray, ir: np.ndarray) -> None:
+        visible, thermal = (self._addresses[sensor] for sensor in SENSORS)
+        if evidence := swap_evidence([(rgb, ir)], Words().swapped(visible.shown, thermal.shown)):
+            raise SourceError(
+                f"{visible} and {thermal} look swapped: {evidence}. Exchange them, or if they are right, pass "
+                "check_swap=False (--no-check-swap)."
+            )
 
     def __iter__(self) -> "PairedSource":
         return self
 
     def __next__(self) -> FramePair:
         try:
-            if self.stopped:
-                raise StopIteration
-            return next(self._pairs)
+            with self._reading:
+                if self.stopped:
+                    raise StopIteration
+                if self._inherited:
+                    raise SourceError("This source was being read before the process forked. Open it in the child.")
+                pair = next(self._pairs)
+            if self._swap_unchecked and pair.rgb is not None and pair.ir is not None:
+                self._swap_unchecked = False
+                self._check_swap(pair.rgb, pair.ir)
+            return pair
         except BaseException:
             self.close()
             raise

@@ -15,13 +15,14 @@ from rgbt_deploy.frames.rig import Rig
 from rgbt_deploy.frames.thermal import ThermalMapping
 from rgbt_deploy.runtime.results import Detections
 from rgbt_deploy.sources.address import Source
-from rgbt_deploy.sources.base import SENSORS, FramePair, PairedSource, State
+from rgbt_deploy.sources.base import SENSORS, FramePair, PairedSource, State, log
 from rgbt_deploy.sources.opening import open_source
 
 if TYPE_CHECKING:
     from rgbt_deploy.runtime.engine import RGBTEngine
 
 RESULT_VERSION = 1
+MAX_REFUSED = 20  # live pairs in a row; any more are no passing fault
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,7 +54,7 @@ class StreamResult:
             "detections": self.found.to_list(ir=bool(self.found.placement.ir_size)),
         }
 
-    def picture(self) -> np.ndarray:
+    def picture(self, labels: bool = True) -> np.ndarray:
         """Both frames side by side with the boxes on them, in B, G, R. A sensor that is down is black."""
         found, panels = self.found, []
         for sensor, frame in zip(SENSORS, self.pair):
@@ -63,9 +64,9 @@ class StreamResult:
             elif frame is None and size and self.states[sensor] != "absent":
                 frame = np.zeros(size, np.uint8)
             if frame is not None and size:
-                panels.append(found.draw(frame, ir=sensor == "ir"))
+                panels.append(found.draw(frame, ir=sensor == "ir", labels=labels))
             elif frame is not None:
-                panels.append(draw_boxes(frame, found.boxes[:0], found.class_ids, []))
+                panels.append(draw_boxes(frame, found.boxes[:0], found.class_ids[:0], []))
         return side_by_side(panels)
 
 
@@ -106,6 +107,23 @@ def _overlapped(
         raise InputError(f"{' and '.join(map(str, waiting[0].files.values()))}: {error.__cause__ or error}") from error
 
 
+def _one_by_one(
+    engine: "RGBTEngine", pairs: Iterable[FramePair], options: dict[str, Any]
+) -> Iterator[tuple[FramePair, Detections]]:
+    """Not `stream`: a result must never wait behind the next frame, which may be long in coming."""
+    refused = 0
+    for pair in pairs:
+        try:
+            found = engine.infer(*_frames(engine, pair), **options)
+        except InputError:  # a camera may give a few frames of another size as it starts
+            refused += 1
+            if refused > MAX_REFUSED:
+                raise
+            continue
+        refused = 0
+        yield pair, found
+
+
 def _frames(engine: "RGBTEngine", pair: FramePair) -> tuple[Any, Any]:
     """Sources give B, G, R, whatever order the engine was opened for."""
     if engine.channel_order == "bgr":
@@ -116,14 +134,16 @@ def _frames(engine: "RGBTEngine", pair: FramePair) -> tuple[Any, Any]:
 
 def detect(engine: "RGBTEngine", source: PairedSource, **options: Any) -> Iterator[StreamResult]:
     """The objects in each of a source's pairs, with `infer`'s options."""
-    results: Iterator[tuple[FramePair, Detections]]
-    if source.live:
-        # Not `stream`: a result must never wait behind the next frame, which may be long in coming.
-        results = ((pair, engine.infer(*_frames(engine, pair), **options)) for pair in source)
-    else:
-        results = _overlapped(engine, source, options)
+    engine.infer_batch([], [], **options)  # a wrong option is refused now, and not taken for a garbled frame
+    results = _one_by_one(engine, source, options) if source.live else _overlapped(engine, source, options)
+    unread = [sensor for sensor in SENSORS if not engine.spec.channels(sensor)]
     sizes: dict[str, Size] = {}
     for index, (pair, found) in enumerate(results):
+        for sensor in unread:
+            if pair.states[sensor] != "absent":
+                pair = replace(pair, states={**pair.states, sensor: "unused"})
+                if index == 0:
+                    log.warning("%s has no %s input, so those frames are drawn on, but not used.", engine.path, sensor)
         sizes |= {sensor: frame.shape[:2] for sensor, frame in zip(SENSORS, pair) if frame is not None}
         if pair.rgb is None or pair.ir is None:
             found = _in_last_sizes(found, sizes)

@@ -1,17 +1,23 @@
 """A thread for each live sensor. It empties the camera's queue, so that frames never grow old there, and reconnects."""
 
+import math
 import threading
 import time
-from collections.abc import Generator, Iterable
+from collections.abc import Iterable
+from contextlib import closing
 
 import numpy as np
 
+from rgbt_deploy.errors import BackendError
 from rgbt_deploy.sources.address import Address, SourceError
-from rgbt_deploy.sources.base import SourceOptions
-from rgbt_deploy.sources.capture import Capture
+from rgbt_deploy.sources.base import SourceOptions, log
+from rgbt_deploy.sources.capture import Capture, FrameError
 from rgbt_deploy.sources.health import Monitor
+from rgbt_deploy.sources.pairing import Stamped
 
 FIRST_RETRY, LONGEST_RETRY = 0.1, 2.0  # seconds between attempts to reconnect
+STUCK_SECONDS = 6.0  # of one read, after which another thread opens the source again; it doubles each time
+MAX_GARBLED = 25  # frames in a row; any more are no passing fault
 
 
 def _same(frame: np.ndarray, last: np.ndarray | None) -> bool:
@@ -21,58 +27,111 @@ def _same(frame: np.ndarray, last: np.ndarray | None) -> bool:
     return np.array_equal(frame[middle], last[middle]) and np.array_equal(frame, last)
 
 
+class Feed:
+    """One sensor. Only its latest thread counts: one that was given up on releases its capture if it ever wakes."""
+
+    def __init__(self, address: Address, feeds: "Feeds") -> None:
+        self.address, self._feeds, self._options = address, feeds, feeds.options
+        self.thread: threading.Thread | None = None
+        self.opening = True  # for the first time
+        self.cause = ""  # why it was last lost
+        self._worked, self._retry = False, FIRST_RETRY
+        self._stuck_at, self._patience = math.inf, STUCK_SECONDS
+        self._last: np.ndarray | None = None
+        check_frozen = self._options.check_frozen
+        if check_frozen is None:  # a video encoder repeats the picture of a still scene exactly
+            check_frozen = address.kind == "custom" or "://" not in str(address.target)
+        self._check_frozen = address.sensor == "ir" and check_frozen
+
+    def start(self) -> None:
+        self._stuck_at = math.inf
+        self.thread = threading.Thread(target=self._keep_reading, name=f"rgbt-{self.address.sensor}", daemon=True)
+        self.thread.start()
+
+    def restart_if_stuck(self, now: float) -> None:
+        if now > self._stuck_at:
+            self._patience *= 2
+            self.start()
+
+    def _wanted(self) -> bool:
+        return self.thread is threading.current_thread() and not self._feeds.closing.is_set()
+
+    def _keep_reading(self) -> None:
+        while self._wanted():
+            try:
+                size = getattr(self._options, f"{self.address.sensor}_size")
+                with closing(Capture(self.address, self._options.ir_bits, size)) as capture:
+                    self.opening = False
+                    self._read_all(capture)
+            except Exception as error:
+                if self._wanted():
+                    self._lose(error)
+            self._feeds.closing.wait(self._retry)
+            self._retry = min(2 * self._retry, LONGEST_RETRY)
+
+    def _read_all(self, capture: Capture) -> None:
+        form, garbled = None, 0
+        while self._wanted():
+            self._stuck_at = time.monotonic() + self._patience
+            try:
+                frame = capture.read()
+            except FrameError:
+                if garbled == MAX_GARBLED:
+                    raise
+                garbled += 1
+                self._feeds.drop(self.address.sensor)
+                continue
+            if frame is None:
+                raise SourceError(f"{self.address} opened, but gives no frames. Check its connection and its format.")
+            if form not in (None, (frame.image.shape, frame.image.dtype)) and garbled < MAX_GARBLED:
+                garbled += 1
+                self._feeds.drop(self.address.sensor)
+            elif self._wanted():
+                form, garbled = (frame.image.shape, frame.image.dtype), 0
+                self._deliver(frame)
+
+    def _deliver(self, frame: Stamped) -> None:
+        repeated = self._check_frozen and _same(frame.image, self._last)
+        if self._check_frozen:
+            self._last = frame.image.copy()  # the caller may draw on its frame
+        self._worked, self._retry = True, FIRST_RETRY
+        with self._feeds.news:
+            monitor = self._feeds.monitor
+            monitor.arrive(self.address.sensor, frame.image, time.monotonic(), repeated, frame.time)
+            self._patience = max(
+                STUCK_SECONDS, 5 * (monitor.pairer.lanes[self.address.sensor].period or self._patience)
+            )
+            self._feeds.news.notify()
+
+    def _lose(self, error: Exception) -> None:
+        self._stuck_at = math.inf
+        # A source that has never worked more likely has a wrong name than a loose cable, unless we are told to wait.
+        may_come_up = self._options.timeout == math.inf and not isinstance(error, BackendError | FrameError)
+        with self._feeds.news:
+            if not (self._worked or may_come_up):
+                self._feeds.failure, self.thread = error, None
+                return
+            if not (self._worked or self.cause):
+                log.warning("%s Waiting for it.", error)
+            self.cause, self.opening = str(error), False
+            self._feeds.monitor.lose(self.address.sensor)
+
+
 class Feeds:
     """Hold `news` to use `monitor`. It is notified of each frame."""
 
     def __init__(self, addresses: Iterable[Address], monitor: Monitor, options: SourceOptions) -> None:
-        self.monitor, self._options = monitor, options
-        self.news, self._closing = threading.Condition(), threading.Event()
+        self.monitor, self.options = monitor, options
+        self.news, self.closing = threading.Condition(), threading.Event()
         self.failure: Exception | None = None  # of a sensor that has never worked
-        self.causes: dict[str, str] = {}  # why a sensor was last lost
-        self._threads = [
-            threading.Thread(target=self._keep_reading, args=(address,), name=f"rgbt-{address.sensor}", daemon=True)
-            for address in addresses
-        ]
+        self.each = [Feed(address, self) for address in addresses]
 
-    def start(self) -> None:
-        for thread in self._threads:
-            thread.start()
+    def drop(self, sensor: str) -> None:
+        with self.news:
+            self.monitor.pairer.lanes[sensor].dropped += 1
 
     def close(self) -> None:
-        self._closing.set()
-        for thread in self._threads:
-            if thread.is_alive() and thread is not threading.current_thread():  # garbage is collected on any thread
+        self.closing.set()
+        for thread in [feed.thread for feed in self.each]:
+            if thread and thread.is_alive() and thread is not threading.current_thread():  # garbage is collected on any
                 thread.join(1)  # one that is stuck in a driver releases its camera when the driver returns
-
-    def _frames(self, address: Address) -> Generator[np.ndarray, None, None]:
-        capture = Capture(address, self._options.ir_bits, getattr(self._options, f"{address.sensor}_size"))
-        try:
-            while not self._closing.is_set():
-                if (frame := capture.read()) is None:
-                    raise SourceError(f"{address} opened, but gives no frames. Check its connection and its format.")
-                yield frame
-        finally:
-            capture.release()
-
-    def _keep_reading(self, address: Address) -> None:
-        check_frozen = self._options.check_frozen
-        if check_frozen is None:  # a video encoder repeats the picture of a still scene exactly
-            check_frozen = address.kind == "custom" or "://" not in str(address.target)
-        watch, last, delay = address.sensor == "ir" and check_frozen, None, FIRST_RETRY
-        while not self._closing.is_set():
-            try:
-                for frame in self._frames(address):
-                    now, repeated = time.monotonic(), watch and _same(frame, last)
-                    last, delay = frame.copy() if watch else frame, FIRST_RETRY  # the caller may draw on its frame
-                    with self.news:
-                        self.monitor.arrive(address.sensor, frame, now, repeated)
-                        self.news.notify()
-            except Exception as error:
-                with self.news:
-                    if last is None:  # it has never worked: more likely a wrong name than a loose cable
-                        self.failure = error
-                        return
-                    self.monitor.lose(address.sensor)
-                    self.causes[address.sensor] = str(error)
-            self._closing.wait(delay)
-            delay = min(2 * delay, LONGEST_RETRY)

@@ -10,6 +10,7 @@ from rgbt_deploy.sources.pairing import Pairer, Stamped
 # A sensor is down after this long without a new picture: seconds, and its own frame periods.
 PATIENCE, PATIENCE_PERIODS = 0.2, 2.5
 FIRST_PATIENCE = 2.0  # until its period is known
+START_PATIENCE = 5.0  # from the other sensor's first frame
 
 
 class Monitor:
@@ -20,13 +21,16 @@ class Monitor:
         self._changed: dict[str, float] = {}  # when each sensor last gave a new picture
         self._heard: dict[str, float] = {}  # and when it last gave any
         self._lost: set[str] = set()
-        self._given = -float("inf")
+        self._given, self._first_frame = -float("inf"), float("inf")
 
-    @property
-    def started(self) -> bool:
-        return len(self._changed) == len(self.sensors)
+    def started(self, now: float) -> bool:
+        """Whether every sensor has given a frame or failed to. One that is slow to start is waited for a while."""
+        waiting = set(self.sensors) - self._changed.keys() - self._lost
+        return not waiting or now - self._first_frame > START_PATIENCE
 
-    def arrive(self, sensor: str, image: np.ndarray, now: float, repeated: bool = False) -> None:
+    def arrive(
+        self, sensor: str, image: np.ndarray, now: float, repeated: bool = False, captured: float | None = None
+    ) -> None:
         """A repeat is never paired. It is no fault in itself: 9 Hz cameras repeat frames to fill a faster stream."""
         self._lost.discard(sensor)
         self._heard[sensor] = now
@@ -34,7 +38,8 @@ class Monitor:
             self.pairer.lanes[sensor].dropped += 1
         else:
             self._changed[sensor] = now
-            self.pairer.add(sensor, image, now)
+            self._first_frame = min(self._first_frame, now)
+            self.pairer.add(sensor, image, now if captured is None else captured, now)
 
     def lose(self, sensor: str) -> None:
         self._lost.add(sensor)
@@ -65,7 +70,7 @@ class Monitor:
         frames = None
         if len(working) == 2:
             frames = self.pairer.take()
-        elif working and self.started and (self._allow_missing or len(self.sensors) == 1):
+        elif working and self.started(now) and (self._allow_missing or len(self.sensors) == 1):
             frames = self.pairer.take_alone(working[0])
         if not frames:
             return None

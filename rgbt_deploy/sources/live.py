@@ -10,16 +10,16 @@ from rgbt_deploy.sources.feeds import Feeds
 from rgbt_deploy.sources.health import Monitor
 
 _POLL = 0.02  # a stall, and a stop from a signal handler, wake nobody
+SLOWEST_OPEN = 60  # seconds that a source may take to open before that counts against the timeout
 
 
 class Live(PairedSource):
     live = True
 
     def __init__(self, addresses: Mapping[str, Address], options: SourceOptions) -> None:
-        super().__init__()
+        super().__init__(addresses, options)
         if abs(options.offset) > MAX_LIVE_OFFSET:
             raise SourceError(f"offset is {options.offset}. Between live sources it is at most {MAX_LIVE_OFFSET} s.")
-        self._addresses, self.options = addresses, options
         self._feeds = Feeds(addresses.values(), Monitor(addresses, options), options)
         # Also when the source is forgotten, and at exit: a thread that is inside OpenCV then can abort the process.
         self._close_feeds = weakref.finalize(self, self._feeds.close)
@@ -31,13 +31,19 @@ class Live(PairedSource):
     def _release(self) -> None:
         self._close_feeds()
 
+    def _in_child(self) -> None:
+        super()._in_child()
+        if self._inherited:
+            self._close_feeds.detach()
+
     def _give_up(self, states: Mapping[str, State]) -> SourceError:
         faults = []
-        for sensor, address in self._addresses.items():
-            if states[sensor] != "ok":
-                faults.append(f"{address} is {states[sensor]}.")
-            if states[sensor] == "reconnecting":
-                faults.append(self._feeds.causes[sensor])
+        for feed in self._feeds.each:
+            state = states[feed.address.sensor]
+            if state != "ok":
+                faults.append(f"{feed.address} is {state}.")
+            if state == "reconnecting":
+                faults.append(feed.cause)
         cause = " ".join(faults) or (
             f"Both cameras run, but no frames are within {self.options.tolerance} s of each other: check the offset "
             "(--offset) or raise the tolerance (--tolerance)."
@@ -48,15 +54,21 @@ class Live(PairedSource):
 
     def _read(self) -> Generator[FramePair, None, None]:
         feeds, monitor = self._feeds, self._feeds.monitor
-        feeds.start()
-        known, deadline = steady_states(self._addresses), time.monotonic() + self.options.timeout
+        for feed in feeds.each:
+            feed.start()
+        began = time.monotonic()
+        known, deadline = steady_states(self._addresses), began + self.options.timeout
         while not self.stopped:
             with feeds.news:
                 if feeds.failure:
                     raise feeds.failure
                 now = time.monotonic()
+                for feed in feeds.each:
+                    feed.restart_if_stuck(now)
+                    if feed.opening and now < began + SLOWEST_OPEN:
+                        deadline = now + self.options.timeout
                 frames = monitor.take(now)
-                states, started = monitor.states(now), monitor.started
+                states, started = monitor.states(now), monitor.started(now)
                 if not frames:
                     if now > deadline:
                         raise self._give_up(states)

@@ -36,4 +36,4 @@ def open_source(rgb: Source | None = None, ir: Source | None = None, **options: 
         )
     if families[0] == "live":
         return Live(addresses, settings)
-    return Recordings(addresses, settings) if families[0] == "a video" else Stills(addresses)
+    return Recordings(addresses, settings) if families[0] == "a video" else Stills(addresses, settings)

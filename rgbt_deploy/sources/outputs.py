@@ -3,16 +3,18 @@
 import json
 import os
 import shutil
+import sys
 import time
 from contextlib import ExitStack, suppress
+from fractions import Fraction
 from io import FileIO
 from pathlib import Path
 from typing import Any
 
 import cv2
+import numpy as np
 
-from rgbt_deploy.errors import BackendError, InputError
-from rgbt_deploy.files import atomic_path
+from rgbt_deploy.files import STANDARD_OUTPUT, atomic_path, cannot_write, is_live_log, is_stream
 from rgbt_deploy.frames.images import write_image
 from rgbt_deploy.sources.detection import StreamResult
 
@@ -20,118 +22,146 @@ LIVE_RATE = 15  # frames per second of a live source's video
 RESERVE = 16 << 20  # bytes of disk that a video leaves free, to be sure of room for its index
 
 
-def _cannot_write(path: Path, cause: str | None) -> InputError:
-    return InputError(f"Cannot write {path}: {cause}. Free some space or choose another path.")
+def unfinished(path: Path) -> Path:
+    """Where the results of a run that was cut short stay, if an earlier run's have the name."""
+    return path.with_name(f"{path.stem}.unfinished{path.suffix}")
 
 
 class JsonLines:
-    """One line per pair, there as soon as it is found. An earlier file is kept until there is a first result."""
+    """One line per pair, there as soon as it is found. A live log is appended to."""
 
-    def __init__(self, path: Path) -> None:
-        self.path, self._whole = path, 0
+    def __init__(self, path: Path, live: bool) -> None:
+        self.path = self._name = path
+        self._appends = live or is_live_log(path) or is_stream(path)
         self._file: FileIO | None = None
+        self._whole = 0  # bytes, up to the end of the last line
+
+    def _open(self) -> FileIO:
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        if not self._appends:
+            if self.path.exists():
+                self.path = unfinished(self.path)
+            return FileIO(self.path, "w")
+        file = FileIO(self.path, "a" if is_stream(self.path) else "a+")
+        if file.readable() and file.seek(0, os.SEEK_END):
+            file.seek(-1, os.SEEK_END)
+            if file.read(1) != b"\n":  # the power was cut in the middle of a line
+                file.write(b"\n")
+            self._whole = file.tell()
+        return file
 
     def write(self, result: StreamResult) -> None:
-        line = (json.dumps(result.to_dict()) + "\n").encode()
+        line = json.dumps(result.to_dict()) + "\n"
+        if self.path == STANDARD_OUTPUT:
+            sys.stdout.write(line)
+            sys.stdout.flush()
+            return
         try:
-            if self._file is None and (self.path.is_file() or not self.path.exists()) and not self.path.is_symlink():
-                with atomic_path(self.path) as partial:
-                    partial.write_bytes(line)
-                self._file = FileIO(self.path, "a")
-            else:
-                self._file = self._file or FileIO(self.path, "w")  # a pipe or a link, which must not be replaced
-                rest = memoryview(line)
-                while rest:
-                    rest = rest[self._file.write(rest) or 0 :]
+            self._file = self._file or self._open()
+            rest = memoryview(line.encode())
+            while rest:
+                rest = rest[self._file.write(rest) or 0 :]
         except OSError as error:
             if self._file:
                 with suppress(OSError):
                     self._file.truncate(self._whole)  # half a line would break every reader
-            raise _cannot_write(self.path, error.strerror) from error
+            raise cannot_write(self._name, error) from error
         self._whole += len(line)
 
-    def close(self) -> None:
+    def close(self, finished: bool) -> None:
         if self._file:
             self._file.close()
+        if finished and self.path != self._name:
+            with atomic_path(self._name) as partial:
+                shutil.copyfile(self.path, partial)
+            self.path.unlink()
+            self.path = self._name
 
 
 class Pictures:
     """A JPEG for each pair of images, named after the visible one."""
 
-    def __init__(self, folder: Path) -> None:
-        self.path = folder
+    def __init__(self, folder: Path, labels: bool) -> None:
+        self.path, self._labels = folder, labels
 
     def target(self, name: Path) -> Path:
         return self.path / name.with_name(f"{name.stem}_boxes.jpg")
 
     def write(self, result: StreamResult) -> None:
         assert result.pair.name
-        write_image(self.target(result.pair.name), result.picture())
+        write_image(self.target(result.pair.name), result.picture(self._labels))
 
-    def close(self) -> None:
+    def close(self, finished: bool) -> None:
         pass
 
 
 class Video:
-    """An MP4 that takes its name when it is whole or, with no `rate`, a live source's Matroska file.
+    """H.264, as an MP4 that takes its name when it is closed or, with no `rate`, as a live source's Matroska file.
 
     That is written in place, under the time of day: it cannot be made again, and plays even after a power cut.
     """
 
-    def __init__(self, folder: Path, stem: str, rate: float | None) -> None:
-        self.path = folder / (
-            f"{stem}_boxes.mp4" if rate else time.strftime("live-%Y%m%d-%H%M%S") + f"-{os.getpid()}.mkv"
-        )
-        self._rate, self._count, self._due = rate, 0, 0.0
+    def __init__(self, folder: Path, stem: str, rate: float | None, labels: bool) -> None:
+        name = f"{stem}_boxes.mp4" if rate else time.strftime("live-%Y%m%d-%H%M%S") + f"-{os.getpid()}.mkv"
+        self.path, self._rate, self._labels = folder / name, rate, labels
+        self._count, self._slot = 0, -1  # frames written, and the last one's place on the video's timeline
+        self._start = 0.0  # of a live video's timeline, in the source's time
         self._finish = ExitStack()
-        self._writer: Any = None
+        self._container: Any = None
 
     def _open(self, height: int, width: int) -> None:
-        shrink = min(4096 / max(height, width), 1)
-        self._size = max(int(width * shrink) // 2 * 2, 2), max(int(height * shrink) // 2 * 2, 2)  # as MPEG-4 needs
-        self._file = self._finish.enter_context(atomic_path(self.path)) if self._rate else self.path
-        codec, rate = int.from_bytes(b"mp4v", "little"), round(self._rate or LIVE_RATE, 2)
-        writer = cv2.VideoWriter(str(self._file.absolute()), codec, rate, self._size)
-        if not writer.isOpened():
-            with self._finish:
-                raise BackendError(f"OpenCV cannot write {self.path}. Check that it has FFmpeg and may write there.")
-        self._writer = writer
+        import av
 
-    def _copies(self, captured: float) -> int:
-        """Live pairs come unevenly, so they are repeated or left out to play in real time. Outages are cut short."""
-        self._due = max(self._due, captured - 1) if self._count else captured
-        copies = max(int((captured - self._due) * LIVE_RATE + 1), 0)
-        self._due += copies / LIVE_RATE
-        return copies
+        self._name = self.path
+        if self._rate and self.path.exists():
+            self.path = unfinished(self.path)
+        file = self._finish.enter_context(atomic_path(self.path)) if self._rate else self.path
+        options = {"movflags": "+faststart"} if self._rate else {"cluster_time_limit": "1000", "flush_packets": "1"}
+        self._container = av.open(str(file.absolute()), "w", container_options=options)
+        rate = Fraction(self._rate or LIVE_RATE).limit_denominator(1001)
+        # The quickest preset, since this shares a board's few cores with the cameras.
+        self._stream = self._container.add_stream("libx264", rate, {"preset": "ultrafast", "tune": "zerolatency"})
+        shrink = min(4096 / max(height, width), 1)
+        self._size = max(int(width * shrink) // 2 * 2, 2), max(int(height * shrink) // 2 * 2, 2)  # as 4:2:0 needs
+        self._stream.width, self._stream.height = self._size
+
+    def _live_slot(self, captured: float) -> int:
+        """Live pairs come unevenly, and play in real time. An outage is cut to a second."""
+        self._start = max(self._start, captured - 1 - self._slot / LIVE_RATE) if self._count else captured
+        return round((captured - self._start) * LIVE_RATE)
+
+    def _encode(self, picture: np.ndarray, slot: int) -> None:
+        import av
+
+        if self._container is None:
+            self._open(*picture.shape[:2])
+        planes = cv2.cvtColor(cv2.resize(picture, self._size), cv2.COLOR_BGR2YUV_I420)
+        frame = av.VideoFrame.from_ndarray(planes, "yuv420p")
+        frame.pts = slot
+        self._container.mux(self._stream.encode(frame))
 
     def write(self, result: StreamResult) -> None:
-        if not (copies := 1 if self._rate else self._copies(result.time or 0)):
+        slot = self._count if self._rate else self._live_slot(result.time or 0)
+        if slot <= self._slot:
             return
         try:
             self.path.parent.mkdir(parents=True, exist_ok=True)
-            free = shutil.disk_usage(self.path.parent).free
+            # An MP4 with no room for its index would be lost whole.
+            if shutil.disk_usage(self.path.parent).free < RESERVE + 32 * self._count:
+                raise cannot_write(self.path, f"the disk is nearly full, so it ends after {self._count} frames")
+            self._encode(result.picture(self._labels), slot)
         except OSError as error:
-            raise _cannot_write(self.path, error.strerror) from error
-        # OpenCV reports no failed write, so the video has to stop before there is one.
-        if free < RESERVE + 32 * self._count:
-            raise _cannot_write(self.path, f"the disk is nearly full, so it ends after {self._count} frames")
-        picture = result.picture()
-        if self._writer is None:
-            self._open(*picture.shape[:2])
-        if picture.shape[1::-1] != self._size:
-            picture = cv2.resize(picture, self._size)
-        for _ in range(copies):
-            self._writer.write(picture)
-        self._count += copies
+            raise cannot_write(self.path, error) from error
+        self._count, self._slot = self._count + 1, slot
 
-    def close(self) -> None:
-        writer, self._writer = self._writer, None
-        if writer is None:
+    def close(self, finished: bool) -> None:
+        container, self._container = self._container, None
+        if container is None:
             return
-        writer.release()
-        with self._finish:
-            written = cv2.VideoCapture(str(self._file.absolute()), cv2.CAP_FFMPEG)
-            whole = written.isOpened() and written.get(cv2.CAP_PROP_FRAME_COUNT) >= self._count - 1
-            written.release()
-            if not whole:
-                raise _cannot_write(self.path, "the disk refused part of it")
+        try:
+            with self._finish, container:
+                container.mux(self._stream.encode())
+            if finished:
+                self.path = self.path.replace(self._name)
+        except OSError as error:
+            raise cannot_write(self.path, error) from error

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 MAX_WAITING = 512  # frames per sensor, should a source pour them out with no pause
+MAX_LATENESS = 2.0  # seconds that a frame waits for a partner that is slow to arrive
 _ROUNDING = 1e-6  # seconds
 
 
@@ -22,6 +23,7 @@ class Lane:
 
     waiting: deque[Stamped] = field(default_factory=deque)
     latest: float | None = None  # the time of its newest frame, used or not
+    lateness: float = 0  # how long after that time it arrived
     dropped: int = 0
     _gaps: deque[float] = field(default_factory=lambda: deque(maxlen=9))
 
@@ -53,11 +55,13 @@ class Pairer:
         self.tolerance, self.offset = tolerance, offset
         self.lanes = {"rgb": Lane(), "ir": Lane()}
 
-    def add(self, sensor: str, image: np.ndarray, time: float) -> None:
+    def add(self, sensor: str, image: np.ndarray, time: float, arrived: float | None = None) -> None:
         lane = self.lanes[sensor]
+        lane.lateness = 0 if arrived is None else min(arrived - time, MAX_LATENESS)
         lane.add(Stamped(image, time + (self.offset if sensor == "ir" else 0)))
-        # A frame waits only as long as its partner could still come: an offset holds one sensor back.
-        oldest = lane.waiting[-1].time - abs(self.offset) - 2 * self.tolerance - 0.25
+        # A frame waits only as long as its partner could still come: an offset or a slow link holds one sensor back.
+        behind = abs(self.offset) + max(each.lateness for each in self.lanes.values())
+        oldest = lane.waiting[-1].time - behind - 2 * self.tolerance - 0.25
         while lane.waiting[0].time < oldest or len(lane.waiting) > MAX_WAITING:
             lane.drop(1)
 

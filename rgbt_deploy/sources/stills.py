@@ -11,7 +11,7 @@ from rgbt_deploy.errors import InputError
 from rgbt_deploy.frames.check import check_pair
 from rgbt_deploy.frames.images import IMAGE_SUFFIXES
 from rgbt_deploy.sources.address import Address, SourceError
-from rgbt_deploy.sources.base import FramePair, PairedSource, read_ahead, steady_states
+from rgbt_deploy.sources.base import FramePair, PairedSource, SourceOptions, read_ahead, steady_states
 
 Entry = tuple[Path, dict[str, Path]]  # the path below the source's folder, and each sensor's file
 
@@ -60,8 +60,8 @@ def _load(name: Path, files: dict[str, Path]) -> FramePair:
 
 
 class Stills(PairedSource):
-    def __init__(self, addresses: Mapping[str, Address]) -> None:
-        super().__init__()
+    def __init__(self, addresses: Mapping[str, Address], options: SourceOptions) -> None:
+        super().__init__(addresses, options)
         self.entries = _match(addresses)
         self.length = len(self.entries)
 

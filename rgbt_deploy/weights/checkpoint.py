@@ -1,5 +1,6 @@
 """Our checkpoint format, and the one entry point that opens any checkpoint."""
 
+import io
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -7,14 +8,14 @@ from typing import Any
 import torch
 
 from rgbt_deploy.errors import InputError, ModelFileError
-from rgbt_deploy.files import PathLike, atomic_path, check_version, read_bytes
+from rgbt_deploy.files import Limit, PathLike, check_version, read_limited, write_bytes
 from rgbt_deploy.nn.build import build
 from rgbt_deploy.nn.config import ModelConfig
 from rgbt_deploy.nn.fusion import Detector
 from rgbt_deploy.spec import ModelSpec
 from rgbt_deploy.weights.importer import import_checkpoint
 from rgbt_deploy.weights.layers import Unsupported
-from rgbt_deploy.weights.unpickle import ForeignCode, read_archive
+from rgbt_deploy.weights.unpickle import MAX_UNPACKED_BYTES, ForeignCode, read_archive
 
 FORMAT = "rgbt-deploy"
 CHECKPOINT_VERSION = 1
@@ -30,8 +31,9 @@ def save_model(model: Detector, path: PathLike, **extras: Any) -> None:
         "weights": {name: tensor.detach().cpu().contiguous() for name, tensor in model.state_dict().items()},
         **extras,
     }
-    with atomic_path(path) as partial, partial.open("wb") as file:
-        torch.save(checkpoint, file)
+    data = io.BytesIO()  # writing to a full disk, torch raises an error that names no cause
+    torch.save(checkpoint, data)
+    write_bytes(path, data.getvalue())
 
 
 def _restore(checkpoint: dict[str, Any]) -> Detector:
@@ -50,7 +52,7 @@ def load_model(path: PathLike, *, modality: str | None = None) -> Detector:
     """
     if modality not in (None, "rgb", "ir"):
         raise InputError(f"modality is {modality!r}. Pass 'rgb' or 'ir'.")
-    data = read_bytes(path, ModelFileError)
+    data = read_limited(path, Limit(MAX_UNPACKED_BYTES, "a checkpoint", ModelFileError))
     try:
         checkpoint = read_archive(data)
         if checkpoint.get("format") != FORMAT:

@@ -7,11 +7,13 @@ import sys
 from pathlib import Path
 from types import SimpleNamespace
 
+import av
 import numpy as np
 import pytest
 
-from rgbt_deploy import RGBTEngine, Rig
+from rgbt_deploy import RGBTEngine, Rig, ThermalMapping
 from rgbt_deploy.frames.images import read_image, write_image
+from rgbt_deploy.sources import StreamResult
 from tests.cameras import mjpeg_server, number_of, read_video, wait_until, write_video
 from tests.commands import run_command
 from tests.rigs import drawn_pair
@@ -73,7 +75,7 @@ def test_folders_give_a_line_and_a_picture_each(predict):
 def test_two_images_never_share_a_picture(predict, capsys):
     shutil.copy("rgb/0.png", "rgb/0.jpg")
     assert predict("--rgb", "rgb", "--output", "out") == 2
-    assert "2 results would be written to out/0_boxes.jpg" in capsys.readouterr().err
+    assert "Two results would be written to out/0_boxes.jpg" in capsys.readouterr().err
 
 
 def test_videos_give_a_video_of_the_paired_frames(predict, capsys):
@@ -141,6 +143,65 @@ def test_a_signal_leaves_whole_files_with_no_password(predict, onnx_file, number
     assert read_video(video)[0].shape == (96, 256, 3)
     assert "Traceback" not in errors
     assert "hunter2" not in errors + Path("found.jsonl").read_text() + video.name
+
+
+def test_a_live_log_is_appended_to_and_never_replaced(predict, onnx_file, capsys):
+    with mjpeg_server() as (host, _):
+        cameras = "--rgb", f"http://{host}/a", "--ir", f"http://{host}/b", "--tolerance", 2, "--limit", 2
+        assert predict(*cameras, "--json", "live.jsonl") == 0
+        with Path("live.jsonl").open("a") as file:
+            file.write('"cut')
+        assert predict(*cameras, "--json", "live.jsonl") == 0
+    assert predict(*PAIR, "--json", "live.jsonl") == 0
+    assert run_command("bench", "--weights", onnx_file, "--json", "live.jsonl") == 2
+    assert "log of a live run" in capsys.readouterr().err
+    Path("live.jsonl").write_text(Path("live.jsonl").read_text().replace('"cut\n', ""))
+    assert [line["index"] for line in lines("live.jsonl")] == [0, 1, 0, 1, 0]
+
+
+def test_json_goes_to_standard_output(predict, capsys):
+    assert predict(*PAIR, "--json", "-") == 0
+    assert json.loads(capsys.readouterr().out)["detections"] and not Path("-").exists()
+
+
+def test_an_interrupted_run_leaves_the_earlier_whole_files(predict, monkeypatch):
+    arguments = *VIDEOS, "--output", "out", "--json", "out/found.jsonl"
+    for _ in range(2):
+        assert predict(*arguments) == 0
+    assert sorted(path.name for path in Path("out").iterdir()) == ["a_boxes.mp4", "found.jsonl"]
+    to_dict = StreamResult.to_dict
+
+    def interrupting(result):
+        if result.index == 4:
+            signal.raise_signal(signal.SIGINT)
+        return to_dict(result)
+
+    monkeypatch.setattr(StreamResult, "to_dict", interrupting)
+    assert predict(*arguments) == 130
+    assert len(read_video("out/a_boxes.mp4")) == len(lines("out/found.jsonl")) == 20
+    assert len(read_video("out/a_boxes.unfinished.mp4")) == len(lines("out/found.unfinished.jsonl")) == 5
+    with av.open("out/a_boxes.mp4") as video:  # what browsers play
+        assert (video.streams.video[0].name, video.streams.video[0].pix_fmt) == ("h264", "yuv420p")
+
+
+def test_a_full_standard_output_is_one_message(predict, onnx_file):
+    with Path("/dev/full").open("w") as full:
+        process = start(onnx_file, *PAIR, stdout=full)
+    assert process.communicate(timeout=120)[1] == "error: Reading or writing failed: No space left on device.\n"
+    assert process.returncode == 2
+
+
+def test_each_thermal_option_changes_only_its_own_part(predict, onnx_file):
+    assert run_command("export", "--weights", onnx_file, "--invert", "--output", "hot.onnx", "--format", "onnx") == 0
+    assert predict(*PAIR, "--weights", "hot.onnx", "--thermal-range", 7000, 8020, "--json", "found.json") == 0
+    with RGBTEngine(onnx_file, device="cpu", thermal=ThermalMapping("fixed", 7000, 8020, invert=True)) as engine:
+        assert lines("found.json")[0]["detections"] == engine.infer("rgb/0.png", "ir/0.png").to_list(ir=True)
+
+
+def test_a_range_in_the_wrong_units_gets_one_warning(predict, caplog):
+    assert predict(*FOLDERS, "--thermal-range", 7000, 8000) == 0 and not caplog.text
+    assert predict(*FOLDERS, "--thermal-range", 10, 40) == 0
+    assert caplog.text.count("counts run from 7") == 1
 
 
 def limit_files():

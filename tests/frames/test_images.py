@@ -154,3 +154,17 @@ def test_writing_needs_a_known_format(tmp_path):
     np.testing.assert_array_equal(Image.open(tmp_path / "é.PNG"), BLOCKS)
     with pytest.raises(InputError, match="image format"):
         write_image(tmp_path / "a.txt", BLOCKS)
+
+
+def test_a_jpeg_with_a_blanked_stretch_is_refused_but_a_webcams_spare_bytes_are_not(tmp_path, capfd):
+    random = np.random.default_rng(0)
+    for path in sorted(shared("data/msrs/images").glob("*/val/*"))[::2]:
+        data, at = bytearray(path.read_bytes()), random.integers(1000, path.stat().st_size - 1500)
+        data[at : at + 1024] = bytes(1024)
+        (tmp_path / "a.jpg").write_bytes(data)
+        with pytest.raises(InputError, match=r"a\.jpg is a JPEG image that is cut off or damaged"):
+            read_image(tmp_path / "a.jpg")
+    assert not capfd.readouterr().err
+    for spare in (b"abcdefghijklmnopqrstuvwxyz", bytes(1000)):
+        (tmp_path / "a.jpg").write_bytes(path.read_bytes()[:-2] + spare + b"\xff\xd9")
+        np.testing.assert_array_equal(read_image(tmp_path / "a.jpg"), cv2.imread(str(path)))

@@ -47,8 +47,14 @@ def trained(tmp_path_factory):
 
 @pytest.mark.parametrize(
     ("fault", "measure", "least"),
-    [(None, "ap", 0.475), ("dead column", "ap50", 0.68), ("sun", "ap50", 0.68), ("fire", "ap50", 0.66), ("sky", "ap50", 0.6)],
-)  # fmt: skip
+    [
+        (None, "ap", 0.475),
+        ("dead column", "ap50", 0.68),
+        ("sun", "ap50", 0.68),
+        ("fire", "ap50", 0.66),
+        ("sky", "ap50", 0.6),
+    ],
+)
 def test_objects_are_found_beside_extreme_counts(trained, fault, measure, least):
     dataset = open_dataset(shared("data/msrs/data.yaml"))
     judge = Judge(trained.spec, dataset.class_names)

@@ -20,7 +20,7 @@ COUNTS = np.random.RandomState(0).randint(7000, 8000, (120, 160)).astype(np.uint
 @pytest.fixture
 def lepton(monkeypatch):
     class Lepton:
-        has_y16, settings = True, {}
+        has_y16, flat, settings = True, False, {}
 
         def __init__(self, *_):
             self.get, self.set = lambda name: self.settings.get(name, 0), self.settings.__setitem__
@@ -28,6 +28,8 @@ def lepton(monkeypatch):
 
         def read(self):
             asked = self.settings.get(cv2.CAP_PROP_FOURCC) == cv2.VideoWriter_fourcc(*"Y16 ")
+            if self.flat:
+                return True, COUNTS.view(np.uint8).reshape(1, -1)
             if self.has_y16 and asked and not self.settings.get(cv2.CAP_PROP_CONVERT_RGB, 1):
                 return True, np.vstack([COUNTS, np.zeros((2, 160), np.uint16)])
             return True, np.zeros((120, 160, 3), np.uint8)
@@ -37,15 +39,20 @@ def lepton(monkeypatch):
 
 
 def test_a_thermal_camera_gives_counts_without_telemetry(lepton):
-    np.testing.assert_array_equal(Capture(locate("1", "ir"), size=(122, 160)).read(), COUNTS)
+    np.testing.assert_array_equal(Capture(locate("1", "ir"), size=(122, 160)).read().image, COUNTS)
     assert lepton.settings[cv2.CAP_PROP_FRAME_HEIGHT] == 122
+
+
+def test_counts_that_come_as_one_row_of_bytes(lepton):
+    lepton.flat = True
+    np.testing.assert_array_equal(Capture(locate("1", "ir"), size=(120, 160)).read().image, COUNTS)
 
 
 def test_a_fall_back_to_8_bits_is_an_error_unless_asked_for(lepton):
     lepton.has_y16 = False
     with pytest.raises(SourceError, match=r"camera 1\) gave uint8 .*--ir-bits 8"):
         next(open_source(ir=1))
-    assert Capture(locate(1, "ir"), bits=8).read().dtype == np.uint8
+    assert Capture(locate(1, "ir"), bits=8).read().image.dtype == np.uint8
 
 
 @pytest.mark.parametrize("at_top", [True, False])

@@ -5,6 +5,7 @@ import itertools
 import threading
 import time
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import psutil
@@ -61,17 +62,75 @@ def test_a_camera_that_never_worked_is_an_error_at_once():
     ir = Camera()
     ir.mode = "unplugged"
     with pytest.raises(SourceError, match="gives no frames"):
-        next(open_source(Camera(), ir, timeout=float("inf")))
+        next(open_source(Camera(), ir))
     assert ir.opened == 1
 
 
-def test_stop_ends_a_loop_that_is_waiting():
+def test_with_no_timeout_a_camera_may_be_down_at_the_start(caplog):
+    ir = Camera(colour=False)
+    ir.mode = "unplugged"
+    with open_source(Camera(), ir, timeout=float("inf"), tolerance=2, allow_missing=True) as source:
+        assert first(source, ir="reconnecting").ir is None
+        ir.mode = "ok"
+        assert first(source).ir is not None
+    assert caplog.text.count("Waiting for it") == 1
+
+
+def test_opening_does_not_count_against_the_timeout():
+    def slow():
+        time.sleep(2)
+        return Camera()
+
+    with open_source(slow, timeout=1) as source:
+        assert next(source).rgb is not None
+
+
+def test_garbled_frames_are_left_out():
+    garbage = [np.zeros((0, 0, 3), np.uint8), np.zeros((96, 128)), np.zeros(7, np.uint8), np.zeros((9, 128), np.uint8)]
+
+    class Garbling(Camera):
+        def read(self):
+            found, frame = super().read()
+            return found, garbage[self.number % 4] if 10 <= self.number < 22 else frame
+
+    camera = Garbling()
+    with open_source(camera, **PATIENT) as source:
+        shapes = {pair.rgb.shape for pair in itertools.takewhile(lambda _: camera.number < 40, source)}
+        assert shapes == {(96, 128, 3)} and source.dropped["rgb"] >= 12 and camera.opened == 1
+
+
+def test_a_lasting_change_of_size_is_followed():
+    camera = Camera(period=0.002)
+    with open_source(camera, **PATIENT) as source:
+        next(source)
+        camera.size = 48, 64
+        assert any(pair.rgb.shape == (48, 64, 3) for pair in source)
+
+
+def test_a_capture_that_hangs_is_opened_again(monkeypatch):
+    monkeypatch.setattr(feeds, "STUCK_SECONDS", 0.3)
+    stuck, fresh = Camera(), Camera()
+    fresh.number, cameras = 10_000, itertools.chain([stuck], itertools.repeat(fresh))
+    with open_source(lambda: next(cameras), **PATIENT) as source:
+        for _ in range(3):
+            next(source)
+        stuck.mode = "stalled"
+        assert any(number_of(pair.rgb) > 10_000 for pair in source)
+        stuck.mode = "ok"
+        wait_until(lambda: stuck.released == 1)
+
+
+@pytest.mark.parametrize("end", ["stop", "close"])
+def test_another_thread_ends_a_loop_that_is_waiting(end):
     ir = Camera()
     ir.mode = "frozen"
     source = open_source(ir=ir, timeout=float("inf"))
     next(source)
-    threading.Timer(0.05, source.stop).start()
-    assert list(source) == []
+    with ThreadPoolExecutor() as pool:
+        ending = pool.submit(lambda: time.sleep(0.05) or getattr(source, end)())
+        assert list(source) == []
+    ending.result()
+    wait_until(lambda: ir.released == 1)
 
 
 def test_leaving_the_loop_without_closing_releases_the_cameras():

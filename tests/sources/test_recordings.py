@@ -1,3 +1,4 @@
+import struct
 import weakref
 
 import cv2
@@ -6,6 +7,7 @@ import pytest
 
 from rgbt_deploy.sources import SourceError, open_source
 from tests.cameras import number_of, write_video
+from tests.shared import shared
 
 
 def numbers(source):
@@ -61,7 +63,37 @@ def test_few_frames_are_held_on_a_long_video(tmp_path):
     assert len(frames) == 360
 
 
-@pytest.mark.skipif(cv2.__version__.startswith(("4.5.", "4.6.")), reason="needs OpenCV 4.7")
+def test_frames_keep_their_times_after_a_damaged_stretch(tmp_path):
+    data = bytearray(write_video(tmp_path / "a.avi", 30, 240).read_bytes())
+    start, end = (data.index(b"00dc", len(data) * tenths // 10) for tenths in (4, 5))
+    data[start:end] = bytes(end - start)
+    (tmp_path / "a.avi").write_bytes(data)
+    source = open_source(tmp_path / "a.avi", write_video(tmp_path / "b.avi", 30, 240), tolerance=0.01)
+    found = numbers(source)
+    assert all(rgb == ir for rgb, ir in found) and found[-1] == (239, 239)
+    assert f"{240 - len(found)} frames of rgb" in source.notes[0]
+
+
+def test_a_video_with_no_timestamps_needs_its_rate(caplog):
+    rgb, ir = (shared(f"cases/raw-h264-drift/{name}") for name in ("visible.h264", "thermal.mp4"))
+    with pytest.raises(SourceError, match=r"has no timestamps.*--rgb-rate"):
+        open_source(rgb, ir)
+    pairs = list(open_source(rgb, ir, rgb_rate=30))
+    assert len(pairs) == 60
+    for pair in pairs:
+        assert pair.rgb.mean() == pytest.approx(pair.ir.mean(), abs=2)
+        assert pair.rgb.mean() == pytest.approx(20 + 100 * pair.time, abs=5)
+    assert len(list(open_source(rgb))) == 60 and "assume 25" in caplog.text
+
+
+def test_a_video_that_is_stored_on_its_side_is_upright(tmp_path):
+    data = write_video(tmp_path / "a.mp4", 10, 3, "mp4v").read_bytes()
+    at = data.index(b"tkhd") + 44
+    (tmp_path / "a.mp4").write_bytes(data[:at] + struct.pack(">5i", 0, 1 << 16, 0, -1 << 16, 0) + data[at + 20 :])
+    *_, pair = open_source(tmp_path / "a.mp4")
+    assert number_of(cv2.rotate(pair.rgb, cv2.ROTATE_90_COUNTERCLOCKWISE)) == 2
+
+
 def test_a_16_bit_video_keeps_its_counts(tmp_path):
     counts = np.random.RandomState(0).randint(7004, 8000, (3, 48, 64)).astype(np.uint16)
     settings = [cv2.VIDEOWRITER_PROP_DEPTH, cv2.CV_16U, cv2.VIDEOWRITER_PROP_IS_COLOR, 0]

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import onnx
 
-from rgbt_deploy.errors import require
 from rgbt_deploy.export.int8.qdq import LEVELS, Layer, quantised
+from rgbt_deploy.runtime.backends.onnxruntime import import_onnxruntime
 
 Inputs = dict[str, np.ndarray]
 
@@ -16,7 +16,7 @@ _GROUPS = 48  # of neighbouring layers, tried one by one; a fixed number keeps t
 
 
 def runner(model: onnx.ModelProto) -> Callable[[Inputs], list[Any]]:
-    ort = require("onnxruntime", "Calibrating for INT8", "cpu")
+    ort = import_onnxruntime("Calibrating for INT8")
     options = ort.SessionOptions()
     options.log_severity_level = 3
     options.add_session_config_entry("session.force_spinning_stop", "1")

@@ -1,10 +1,12 @@
 """ONNX files, run by ONNX Runtime on the CPU, or on its CUDA provider between our own kernels."""
 
+import os
 from collections.abc import Callable
+from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from rgbt_deploy.errors import BackendError, GPUError, ModelFileError, require
-from rgbt_deploy.files import read_bytes
+from rgbt_deploy.files import EXPORT_FILE, read_limited
 from rgbt_deploy.runtime.backends import Loaded, Request
 from rgbt_deploy.runtime.host import HostPipeline
 from rgbt_deploy.runtime.metadata import ONNX_KEY, Metadata
@@ -13,6 +15,12 @@ if TYPE_CHECKING:
     from rgbt_deploy.runtime.cuda.device import Device
 
 _CUDA = "CUDAExecutionProvider"
+
+
+def import_onnxruntime(purpose: str) -> ModuleType:
+    """Importing it starts a thread that reports to Microsoft, and that a forked child waits for as it exits."""
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+    return require("onnxruntime", purpose, "cpu")
 
 
 def _session(ort: Any, data: bytes, request: Request, provider: Any) -> tuple[Any, Metadata]:
@@ -39,8 +47,8 @@ def _no_cuda(cause: str) -> BackendError:
 
 
 def load(request: Request) -> Loaded:
-    data = read_bytes(request.path, ModelFileError)
-    ort = require("onnxruntime", f"Running {request.path}", "cpu")
+    data = read_limited(request.path, EXPORT_FILE)
+    ort = import_onnxruntime(f"Running {request.path}")
     has_cuda = _CUDA in ort.get_available_providers()
     if request.device == "cpu" or (request.device == "auto" and not has_cuda):
         session, metadata = _session(ort, data, request, ("CPUExecutionProvider", {}))

@@ -1,7 +1,9 @@
 """Checkpoints, run eagerly by PyTorch in float32. The only part of the runtime that touches torch."""
 
+import os
 from contextlib import nullcontext
 from dataclasses import replace
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -25,11 +27,19 @@ def host_network(model: Any, device: Any) -> HostNetwork:
     return network
 
 
+@cache
+def _one_thread_after_forks(torch: Any) -> None:
+    """A child would wait for ever for its parent's OpenMP threads."""
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=partial(torch.set_num_threads, 1))
+
+
 def load(request: Request) -> Loaded:
     torch = require("torch", f"Running {request.path}", "train")
     from rgbt_deploy.nn.build import folded
     from rgbt_deploy.weights.checkpoint import load_model
 
+    _one_thread_after_forks(torch)
     model = folded(load_model(request.path, modality=request.modality))
     on_gpu = request.device == "cuda" or (request.device == "auto" and torch.cuda.is_available())
     if on_gpu and request.ordinal >= torch.cuda.device_count():

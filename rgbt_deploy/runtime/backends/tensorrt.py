@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from rgbt_deploy.errors import BackendError, GPUError, ModelFileError
-from rgbt_deploy.files import read_bytes
+from rgbt_deploy.files import EXPORT_FILE, read_limited
 from rgbt_deploy.runtime.backends import Loaded, Request
 from rgbt_deploy.runtime.cuda.device import Device
 from rgbt_deploy.runtime.cuda.driver import cu
@@ -21,7 +21,7 @@ def _drop(objects: list[Any]) -> None:
 
 def load(request: Request) -> Loaded:
     path = request.path
-    plan = read_bytes(path, ModelFileError)
+    plan = read_limited(path, EXPORT_FILE)
     metadata = plan_metadata(plan, path)
     spec, built = metadata.spec, metadata.built
     made_by = f"{built.get('tool')} {built.get('version')}"

@@ -6,7 +6,7 @@ from typing import Any
 from rich.table import Table
 
 from rgbt_deploy.errors import InputError
-from rgbt_deploy.files import PathLike, atomic_path, check_version, read_bytes, write_json
+from rgbt_deploy.files import Limit, PathLike, atomic_path, check_version, read_limited, write_json
 
 REPORT_VERSION = 1
 
@@ -18,7 +18,7 @@ def save_results(path: PathLike, results: list[Result]) -> None:
 
 
 def load_results(path: PathLike) -> list[Result]:
-    data = read_bytes(path)
+    data = read_limited(path, Limit(64 << 20, "a file of results"))
     try:
         stored = json.loads(data)
         check_version("benchmark", stored["version"], REPORT_VERSION)
