@@ -19,6 +19,10 @@ from rgbt_deploy.frames.images import decode_image
 MAX_BODY = 32 << 20
 
 
+class Server(ThreadingHTTPServer):
+    request_queue_size = 1024  # of connections that wait to be accepted; the usual 5 resets the rest of a burst
+
+
 def make_server(engine: RGBTEngine, port: int) -> ThreadingHTTPServer:
     class Handler(BaseHTTPRequestHandler):
         timeout = 30
@@ -34,7 +38,9 @@ def make_server(engine: RGBTEngine, port: int) -> ThreadingHTTPServer:
                 for part in form.iter_parts()
             }
             try:
-                rgb, ir = (decode_image(files[name], name) if files.get(name) else None for name in ("rgb", "ir"))
+                if unknown := files.keys() - {"rgb", "ir"}:  # or a misnamed frame would count as a failed sensor
+                    raise InputError(f"There is no field {unknown.pop()}. Send rgb and ir.")
+                rgb, ir = (decode_image(files[name] or b"", name) if name in files else None for name in ("rgb", "ir"))
                 self.reply(200, {"detections": engine.infer(rgb, ir).to_list()})  # safe from any thread
             except InputError as error:  # the caller's fault, unlike a GPUError
                 self.reply(400, {"error": str(error)})
@@ -47,7 +53,7 @@ def make_server(engine: RGBTEngine, port: int) -> ThreadingHTTPServer:
             self.end_headers()
             self.wfile.write(body)
 
-    return ThreadingHTTPServer(("127.0.0.1", port), Handler)
+    return Server(("127.0.0.1", port), Handler)
 
 
 def main() -> None:

@@ -108,7 +108,7 @@ def is_live_log(path: PathLike) -> bool:
 def _identity(path: Any) -> tuple[int, int] | None:
     """The same for every name and link of one file."""
     try:
-        status = Path(path).stat() if isinstance(path, str | os.PathLike) else None
+        status = Path(path).stat() if path and isinstance(path, str | os.PathLike) else None
     except (OSError, ValueError):
         return None
     return (status.st_dev, status.st_ino) if status else None

@@ -45,10 +45,12 @@ def command(
         raise InputError(f"--set has {malformed[0]!r}. Write KEY=VALUE, like --set drop_sensor=0.")
     given = {
         "model": model, "data": data, "weights": weights, "epochs": epochs, "batch": batch, "seed": seed, "lr": lr,
-        "imgsz": max(imgsz) if imgsz else None, "labels": labels, "labels_on": labels_on, "rig": rig, "canvas": canvas,
+        "labels": labels, "labels_on": labels_on, "rig": rig, "canvas": canvas,
         "thermal": common.thermal_change(thermal_range, invert), "modality": modality,
     }  # fmt: skip
     chosen = checked(dict(item.split("=", 1) for item in settings or ())) | checked(given)
+    if imgsz:
+        chosen["imgsz"] = imgsz
     train(config=config, output=output, resume=run or resume, device=device, **chosen)
 
 

@@ -67,6 +67,7 @@ def command(
         shift=shift,
         iou=iou,
         progress=sys.stdout.isatty(),
+        outputs=[json, output and output / "pr.png"],
         imgsz=imgsz or None,
         device=device,
         backend=backend,
@@ -74,12 +75,13 @@ def command(
         thermal=common.thermal_change(thermal_range, invert),
         modality=modality,
     )
-    print(report(scores))
+    with common.printing_beside(json):
+        print(report(scores))
+        if output:
+            draw_scores(output / "pr.png", scores)
+            print(f"Wrote {output / 'pr.png'}")
     if json:
         write_json(json, scores.to_dict())
-    if output:
-        draw_scores(output / "pr.png", scores)
-        print(f"Wrote {output / 'pr.png'}")
 
 
 def main() -> None:

@@ -4,56 +4,31 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from rgbt_deploy.data.classes import match_classes
 from rgbt_deploy.data.config import Config
 from rgbt_deploy.data.headers import frame_size
 from rgbt_deploy.data.labels import MAX_BOXES, Box, Labels, read_labels
 from rgbt_deploy.data.matching import LabelIndex, Source
+from rgbt_deploy.data.naming import Naming
 from rgbt_deploy.data.samples import ANY_CLASS, SAY_WHICH_CAMERA, Sample, Shape
 from rgbt_deploy.data.task_labels import TaskReader
-from rgbt_deploy.data.text import read_lines
 from rgbt_deploy.errors import DataError
 from rgbt_deploy.frames.geometry import Size
-from rgbt_deploy.spec import MAX_CLASSES
 
 REASONABLE_HEIGHT, REASONABLE_MARGIN = 55, 5  # pixels, of KAIST's "reasonable" subset
 
 
 class Annotator:
-    """Reads pair after pair. Without `names` in the config, `class_names` grows as classes are met."""
+    """Reads pair after pair, and keeps count of what it used and what it left out."""
 
     def __init__(self, config: Config, index: LabelIndex, reasonable: bool, task: str = "detect") -> None:
-        self.reader = TaskReader(task, config)
+        self.naming = Naming(config, index.id_names)
+        self.reader = TaskReader(task, config, self.naming)
         self._config, self._index, self._reasonable = config, index, reasonable
-        self._id_names = config.names or [line for file in index.id_names[:1] for _, line in read_lines(file)]
-        self.class_names = list(config.names or ())
-        self._ids: dict[str | int | None, int | None] = {None: ANY_CLASS}
-        for name in (*config.ignore, *config.skip):
-            self._ids[name] = ANY_CLASS if name in config.ignore else None
         self._owners: dict[int | str, str] = {}
-        self.files: set[str] = set()  # the COCO files that were used
+        self.files: set[str] = set()  # the label files that were used
+        self.coco_images = 0  # that a frame was found for
         self.relative = False  # whether YOLO text was met
-        self.empty_boxes = 0
-
-    def _class_id(self, box: Box, file: str) -> int | None:
-        name = box.name
-        if isinstance(name, int) and self._id_names and name >= len(self._id_names):
-            raise DataError(f"{file}, {box.where}: the class is {name}, but there are {len(self._id_names)} names")
-        name = self._id_names[name] if isinstance(name, int) and self._id_names else str(name)
-        if name in self._ids:
-            return self._ids[name]
-        if not self._config.names:
-            if len(self.class_names) == MAX_CLASSES:
-                raise DataError(f"{file}, {box.where}: {name!r} is one class more than the limit of {MAX_CLASSES}")
-            self.class_names.append(name)
-            self._ids[name] = len(self.class_names) - 1
-            return self._ids[name]
-        if (found := match_classes([name], self.class_names)[0]) is None:
-            raise DataError(
-                f"{file}, {box.where}: the class {name!r} is not in the names of {self._config.file}. Add it to "
-                "`names`, to `ignore` (counted neither way) or to `skip` (background)"
-            )
-        return found
+        self.empty_boxes = self.skipped_boxes = 0
 
     def _camera(self, labels: Labels, sizes: dict[str, Size]) -> str:
         stated = self._config.labels_on
@@ -70,6 +45,11 @@ class Annotator:
     def _rows(self, labels: Labels, size: Size) -> tuple[np.ndarray, tuple[Shape | None, ...]]:
         if len(labels.boxes) > MAX_BOXES:
             raise DataError(f"{labels.file} has more than {MAX_BOXES} boxes for one frame. Cut the frames into tiles")
+        if not labels.relative and _looks_relative(labels.boxes):
+            raise DataError(
+                f"{labels.file}, {labels.boxes[0].where}: the box is in fractions of the frame, but this format takes "
+                "pixels. Multiply by the frame's width and height"
+            )
         height, width = size
         across, down = (width, height) if labels.relative else (1, 1)
         rows, shapes = [], []
@@ -80,9 +60,7 @@ class Annotator:
                     f"{labels.file}, {box.where}: the box from ({x1:g}, {y1:g}) to ({x2:g}, {y2:g}) is inside out, "
                     f"or outside the frame of {height}x{width} (HxW)"
                 )
-            if box.name not in self._ids:
-                self._ids[box.name] = self._class_id(box, labels.file)
-            class_id = self._ids[box.name]
+            class_id = self.naming.class_id(box, labels.file)
             ignored = box.ignored or class_id == ANY_CLASS
             if self._reasonable:
                 margin = min(x1, y1, width - x2, height - y2)
@@ -90,7 +68,9 @@ class Annotator:
             x1, y1, x2, y2 = max(x1, 0), max(y1, 0), min(x2, width), min(y2, height)
             if x1 == x2 or y1 == y2:
                 self.empty_boxes += 1
-            elif class_id is not None:
+            elif class_id is None:
+                self.skipped_boxes += 1
+            else:
                 rows.append((x1, y1, x2, y2, class_id, ignored))
                 shapes.append(box.shape and box.shape.at(box.shape.points[:, :2] * (across, down)))
         return np.array(rows, np.float32).reshape(-1, 6), tuple(shapes if self.reader.task != "detect" else ())
@@ -127,19 +107,20 @@ class Annotator:
                     "--labels (`labels:` in data.yaml), or with --labels-on if there is one set for each camera"
                 )
         self.relative |= found[0].relative
-        if found[0].file in self._index.class_names:
-            self.files.add(found[0].file)
+        self.files.update(labels.file for labels in found)
+        self.coco_images += sum(isinstance(source, Labels) for source in sources)
         return Sample(rgb, ir, sizes["rgb"], sizes["ir"], rows, camera, shapes), labelled
 
-    def ordered_names(self) -> list[str]:
-        """In the order that the dataset gives, else by id or alphabetically, whichever file was read first."""
-        met = self.class_names
-        given: Sequence[str] = self._config.names or (self._id_names if self.relative else [])
-        if self.relative and not given and all(map(str.isdecimal, met)):
-            given = list(map(str, range(max(map(int, met), default=0) + 1)))
-        listed = [name for file in sorted(self.files) if not given for name in self._index.class_names[file]]
-        names = dict.fromkeys([*given, *listed, *sorted(met)])
-        return [name for name in names if name not in self._config.ignore + self._config.skip]
+    def classes(self) -> dict[str, int]:
+        """The dataset's classes in order, with its own numbers for them."""
+        coco = self._index.class_names
+        return self.naming.ordered([name for file in sorted(coco) if file in self.files for name in coco[file]])
+
+
+def _looks_relative(boxes: Sequence[Box]) -> bool:
+    """Whether boxes that should be in pixels all lie within the first one."""
+    values = [value for box in boxes for value in (box.x1, box.y1, box.x2 - box.x1, box.y2 - box.y1)]
+    return max(values, default=2) <= 1.01 and any(value % 1 for value in values)
 
 
 def _agree(first: np.ndarray, second: np.ndarray) -> bool:

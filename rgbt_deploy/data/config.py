@@ -16,7 +16,7 @@ SPLITS = ("train", "val", "test")
 CAMERAS = {"visible": "rgb", "rgb": "rgb", "thermal": "ir", "ir": "ir"}
 _ALIASES = {"valid": "val", "validation": "val", "pairs_rgb_ir": "pairs"}
 _KEYS = ("path", *SPLITS, *(f"{split}_ir" for split in SPLITS), "names", "nc", "pairs", "labels", "labels_on", "rig")
-_KEYS += ("ignore", "skip", "kpt_shape", "flip_idx")
+_KEYS += ("ignore", "skip", "kpt_shape", "flip_idx", "check_swap")
 
 
 @dataclass
@@ -33,6 +33,8 @@ class Config:
     ignore: list[str] = field(default_factory=list)  # classes whose boxes are ignore regions
     skip: list[str] = field(default_factory=list)  # classes that are background
     keypoints: Keypoints | None = None
+    check_swap: bool = True
+    other_keys: list[str] = field(default_factory=list)
 
 
 def as_camera(value: object) -> str:
@@ -101,7 +103,11 @@ def read_config(data: Path) -> Config:
         if not (found := sorted(data.glob("[Dd][Aa][Tt][Aa].[Yy]*[Ll]"))):  # data.yaml or data.yml, in any case
             return Config(data, data)
         data = found[0]
-    content = {_ALIASES.get(key.lower(), key.lower()): value for key, value in read_yaml(data).items()}
+    content: dict[str, Any] = {}
+    for written, value in read_yaml(data).items():
+        key = _ALIASES.get(written.lower(), written.lower())
+        if content.setdefault(key, value) != value:
+            raise DataError(f"{data}: {written} is another name for {key}, which is given too. Keep one.")
     for key in content.keys() - _KEYS:  # other tools add keys of their own, so only a likely typo is an error
         if close := difflib.get_close_matches(key[:50], _KEYS, 1, 0.8):
             raise DataError(f"{data}: there is no key {key}. Write {close[0]}, or remove it.")
@@ -112,7 +118,8 @@ def read_config(data: Path) -> Config:
     root = (paths("path", [data.parent, Path()]) or [data.parent])[0]
     config = Config(data, root, names=_names(content, data), labels=paths("labels", [root]))
     config.ignore, config.skip = _texts(content, "ignore", data), _texts(content, "skip", data)
-    config.keypoints = _keypoints(content, data)
+    config.keypoints, config.other_keys = _keypoints(content, data), sorted(content.keys() - _KEYS)
+    config.check_swap = str(content.get("check_swap")).lower() not in ("false", "no", "off")
     for split in SPLITS:
         entries, thermal = paths(split, [root]), paths(f"{split}_ir", [root])
         if thermal and (len(thermal) != len(entries) or not all(map(Path.is_dir, entries + thermal))):

@@ -2,6 +2,7 @@
 
 import os
 from collections import Counter
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -10,12 +11,18 @@ from rgbt_deploy.data.annotate import Annotator
 from rgbt_deploy.data.config import Config, as_camera, locate, read_config
 from rgbt_deploy.data.layout import Layout
 from rgbt_deploy.data.matching import LabelIndex
+from rgbt_deploy.data.notes import leaks, passed_over
+from rgbt_deploy.data.pairing import Words, suffix
 from rgbt_deploy.data.samples import ANY_CLASS, Dataset, Sample, refuse
 from rgbt_deploy.data.splits import UNSPLIT
-from rgbt_deploy.errors import DataError
+from rgbt_deploy.errors import DataError, InputError
 from rgbt_deploy.files import PathLike
 from rgbt_deploy.frames.rig import as_rig
+from rgbt_deploy.frames.swap import swap_evidence
 from rgbt_deploy.spec import MAX_CLASSES
+
+Read = dict[tuple[str, str], tuple[Sample, bool]]  # each pair's sample, and whether a file labelled it
+_SWAP_SAMPLES = 8
 
 
 def _renumber(samples: list[Sample], met: list[str], names: list[str]) -> None:
@@ -24,6 +31,36 @@ def _renumber(samples: list[Sample], met: list[str], names: list[str]) -> None:
         ids = np.array([*(places.get(name, ANY_CLASS) for name in met), ANY_CLASS])
         for sample in samples:
             sample.labels[:, 4] = ids[sample.labels[:, 4].astype(int)]
+
+
+def _labelled_splits(layout: Layout, read: Read, labelled: bool, yolo: bool) -> dict[str, list[Sample]]:
+    splits = {}
+    for split, pairs in layout.splits.items():
+        found = [read[pair] for pair in dict.fromkeys(pairs)]
+        missing = [sample.rgb for sample, known in found if labelled and not known]
+        # Only in YOLO's layout does no file mean no objects. KAIST, for one, labels just some of its frames.
+        background = yolo and len(missing) < len(found)
+        if len(missing) == len(found) > 0 and split in ("train", "val"):
+            raise DataError(f"No pair of the {split} split has labels, for example {missing[0]}. Add them.")
+        if missing:
+            fate = "count as background" if background else "are left out"
+            layout.notes.append(f"{len(missing):,} pairs have no labels and {fate}, for example {missing[0]}.")
+        if kept := [sample for sample, known in found if known or background or not labelled]:
+            splits[split] = kept
+        elif not found and split != "test":
+            raise DataError(f"{layout.config.file}: {split} holds no frames. Correct its path, or leave it out.")
+    return splits
+
+
+def _check_swap(config: Config, samples: list[Sample]) -> None:
+    chosen = samples[:: len(samples) // _SWAP_SAMPLES + 1]
+    with suppress(InputError):  # a damaged frame is reported, with all the others, when they are decoded
+        names_swapped = Words().swapped(chosen[0].rgb, chosen[0].ir)
+        if evidence := swap_evidence((sample.frames() for sample in chosen), names_swapped):
+            raise DataError(
+                f"{config.file}: the visible and thermal frames look swapped, like {chosen[0].rgb} and {chosen[0].ir}: "
+                f"{evidence}. Exchange them, or if they are right, write `check_swap: false` in data.yaml."
+            )
 
 
 def config_of(data: PathLike) -> Config:
@@ -55,11 +92,12 @@ def open_dataset(
     if labels_on:
         config.labels_on = as_camera(labels_on)
     layout = Layout(config)
-    index = LabelIndex(layout.label_files() if task != "classify" else (), config.words, config.root.as_posix())
+    label_files = dict(layout.label_files() if task != "classify" else ())
+    index = LabelIndex(label_files.items(), config.words, config.root.as_posix())
     for pair in layout.splits.pop(UNSPLIT, []) if index.class_names else ():
         layout.splits[index.split_of(pair[0]) or UNSPLIT].append(pair)
     annotator = Annotator(config, index, reasonable, task)
-    read: dict[tuple[str, str], tuple[Sample, bool]] = {}
+    read: Read = {}
     for pair in dict.fromkeys(pair for pairs in layout.splits.values() for pair in pairs):
         try:
             read[pair] = annotator.sample(*pair)
@@ -67,39 +105,38 @@ def open_dataset(
             layout.problems.append(str(error))
     refuse(config.file, list(dict.fromkeys(layout.problems)))
 
-    names, notes = annotator.ordered_names(), layout.notes
+    classes, keypoints = annotator.classes(), annotator.reader.keypoints
+    names, samples = list(classes), [sample for sample, _ in read.values()]
     labelled = any(found for _, found in read.values())
     if (need_labels and not (labelled and names)) or len(names) > MAX_CLASSES:
         raise DataError(
             f"{config.file} has {len(read):,} pairs, but labels for {len(names) if labelled else 0} classes, not 1 to "
             f"{MAX_CLASSES}. Put YOLO .txt or VOC .xml files named like the frames in labels/, or pass --labels."
         )
-    _renumber([sample for sample, _ in read.values()], annotator.class_names, names)
-    splits = {}
-    for split, pairs in layout.splits.items():
-        found = [read[pair] for pair in dict.fromkeys(pairs)]
-        missing = [sample.rgb for sample, known in found if labelled and not known]
-        # Only in YOLO's layout does no file mean no objects. KAIST, for one, labels just some of its frames.
-        background = annotator.relative and len(missing) < len(found)
-        if len(missing) == len(found) > 0 and split in ("train", "val"):
-            raise DataError(f"No pair of the {split} split has labels, for example {missing[0]}. Add them.")
-        if missing:
-            fate = "count as background" if background else "are left out"
-            notes.append(f"{len(missing):,} pairs have no labels and {fate}, for example {missing[0]}.")
-        if kept := [sample for sample, known in found if known or background or not labelled]:
-            splits[split] = kept
-        elif not found and split != "test":
-            raise DataError(f"{config.file}: {split} holds no frames. Correct its path, or leave it out.")
-    if annotator.empty_boxes:
-        notes.append(f"{annotator.empty_boxes:,} boxes have no area and are left out.")
-    if leaked := len(set(layout.splits.get("train", ())) & set(layout.splits.get("val", ()))):
-        notes.append(f"{leaked:,} pairs are in both train and val, so validation will read too high.")
-    keypoints = annotator.reader.keypoints
+    _renumber(samples, annotator.naming.met, names)
+    splits = _labelled_splits(layout, read, labelled, annotator.relative)
     if need_labels and ((task == "pose" and not keypoints) or (task == "classify" and len(names) < 2)):
         lacking = "no object with keypoints" if task == "pose" else f"one class's folder, {names[0]}, and needs two"
         raise DataError(f"{config.file} has {lacking}. See docs/tasks.md for the labels that {task} reads.")
-    rig = as_rig(config.rig)
-    return Dataset(config.root, tuple(names), splits, rig, config.labels_on, tuple(notes), task, keypoints)
+    if config.check_swap:
+        _check_swap(config, samples)
+
+    used = {config.file.as_posix(), config.rig or "", *layout.lists, *index.id_names, *annotator.files}
+    frames = {frame for pair in read for frame in pair}
+    unused = [file for file in dict.fromkeys([*label_files, *layout.walked()]) if not (file in used or file in frames)]
+    notes = [*layout.notes, *leaks(splits), *passed_over(config, splits, unused, index, annotator, names)]
+    return Dataset(
+        root=config.root,
+        class_names=tuple(names),
+        splits=splits,
+        rig=as_rig(config.rig),
+        labels_on=config.labels_on,
+        notes=tuple(notes),
+        task=task,
+        keypoints=keypoints,
+        class_ids=tuple(classes.values()),
+        files=(*used, *index.class_names, *(file for file in label_files if suffix(file) != ".json")),
+    )
 
 
 def describe(dataset: Dataset) -> str:

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from rgbt_deploy.data.config import Config, locate
@@ -25,12 +25,17 @@ def _folder(file: str) -> str:
     return file.rpartition("/")[0]
 
 
+def _ends_alike(first: Sequence[str], second: Sequence[str]) -> bool:
+    return all(a == b for a, b in zip(reversed(first), reversed(second)))
+
+
 class Layout:
     def __init__(self, config: Config) -> None:
         self.config = config
         self.splits: dict[str, Pairs] = defaultdict(list)
         self.problems: list[str] = []
         self.notes: list[str] = []
+        self.lists: list[str] = []  # the lists of frames that were read
         self._files: dict[str, list[str]] = {}  # by the folder that was walked
         self._root = config.root.as_posix()
         for split, entries in config.entries.items():
@@ -55,7 +60,8 @@ class Layout:
         else:
             if entry.is_file():
                 bases = [entry.parent, self.config.root]
-                lines = read_lines(entry, LARGE_FILE)
+                lines = read_lines(entry, LARGE_FILE, of_names=True)
+                self.lists.append(entry.as_posix())
                 listed = {locate(line, bases, f"{entry}, line {number}").as_posix() for number, line in lines}
             folders = [entry] if listed is None else map(Path, sorted(set(map(_folder, listed))))
             twins = [twin for folder in folders for twin in words.twins(folder, self.config.root)]
@@ -69,21 +75,45 @@ class Layout:
         in_use = {_folder(file) for pair in pairs for file in pair}
         other = {f for f in map(_folder, left) if pairs and f not in in_use and not words.sensors(f[start:])}
         self.problems += [problem for file, problem in left.items() if _folder(file) not in other]
-        if other:
-            self.notes.append(f"Folders with no pairs were passed over: {', '.join(sorted(other)[:5])}.")
         if any("/Vehicules1024/" in rgb for rgb, _ in pairs):  # VEDAI has every pair at two sizes
             pairs = [pair for pair in pairs if "/Vehicules512/" not in pair[0]]
-        listed = {
-            words.key(line.replace("\\", "/"))[1]: split_named(file.rpartition("/")[2])
-            for file in files
-            if file.endswith(".txt") and _LIST.fullmatch(file) and not LABEL_FOLDER.search(file[start:])
-            for _, line in read_lines(file, LARGE_FILE)
-        }
-        stems = [words.key(rgb)[1] for rgb, _ in pairs] if listed else []
-        by_list = bool(listed) and len(set(stems)) == len(stems)
-        for index, (rgb, ir) in enumerate(pairs):
+        lists = [file for file in files if _LIST.fullmatch(file) and not LABEL_FOLDER.search(file[start:])]
+        unsplit: Pairs = []
+        for rgb, ir in pairs:
             split = split_of(_folder(rgb)[start:], "/lwir/" in ir)
-            self.splits[(by_list and split == UNSPLIT and listed.get(stems[index])) or split].append((rgb, ir))
+            (unsplit if split == UNSPLIT else self.splits[split]).append((rgb, ir))
+        if unsplit:
+            self._split_by_lists(unsplit, lists)
+
+    def _split_by_lists(self, pairs: Pairs, lists: list[str]) -> None:
+        """A line of train.txt or val.txt names a frame, and its folders too where several have that name."""
+        words, by_stem, listed = self.config.words, defaultdict(list), set()
+        for pair in pairs:
+            by_stem[words.key(pair[0])[1]].append(pair)
+        for file in lists:
+            self.lists.append(file)
+            unknown = []
+            for number, line in read_lines(file, LARGE_FILE, of_names=True):
+                folders, stem = words.key(line.replace("\\", "/"))
+                found = by_stem.get(stem, [])
+                if len(found) > 1:
+                    found = [pair for pair in found if _ends_alike(folders, words.key(pair[0][len(self._root) :])[0])]
+                if len(found) > 1:
+                    raise DataError(
+                        f"{file}, line {number}: {line} fits {found[0][0]} and {found[1][0]}. Add its folder."
+                    )
+                if not found:
+                    unknown.append(line)
+                    continue
+                listed.add(found[0])
+                self.splits[str(split_named(file.rpartition("/")[2]))].append(found[0])
+            if unknown:
+                self.notes.append(f"{len(unknown):,} lines of {file} name no pair, for example {unknown[0]}.")
+        if rest := [pair for pair in pairs if pair not in listed]:
+            self.splits[UNSPLIT] += rest
+
+    def walked(self) -> Iterator[str]:
+        return (file for files in self._files.values() for file in files)
 
     def label_files(self) -> Iterator[tuple[str, str]]:
         """Every file that may hold labels, and the part of its path that says which frames it is for."""
@@ -102,6 +132,6 @@ class Layout:
             if LABEL_FOLDER.search(entry.rpartition("/")[2]) and Path(entry).is_dir():
                 self._walk(entry)
         beside = [entry for entry in near if suffix(entry) == ".json" or entry.endswith("/classes.txt")]
-        for file in dict.fromkeys(beside + [file for files in self._files.values() for file in files]):
+        for file in dict.fromkeys([*beside, *self.walked()]):
             if suffix(file) in (".txt", ".xml", ".json"):
                 yield file, file

@@ -12,6 +12,7 @@ from functools import cache
 from rgbt_deploy.data.labels import Labels, read_coco
 from rgbt_deploy.data.pairing import Words, suffix
 from rgbt_deploy.data.splits import split_named
+from rgbt_deploy.frames.images import IMAGE_SUFFIXES
 
 Folders = tuple[str, ...]
 Source = str | Labels  # a file of one frame, not yet read, or a frame's part of a COCO file
@@ -35,17 +36,19 @@ class LabelIndex:
     def __init__(self, files: Iterable[tuple[str, str]], words: Words, root: str) -> None:
         self.class_names: dict[str, list[str]] = {}  # by COCO file
         self.id_names: list[str] = []  # files that name YOLO's class ids
+        self.coco_images = 0
         self._words, self._root = words, f"{root}/"  # only the dataset's own folders count
         self._folders = cache(lambda folders: tuple(filter(None, map(_plain, folders))))
         self._by_stem: dict[str, list[tuple[Folders, str | None, Source]]] = defaultdict(list)
         self._fits = cache(self._fit)
         for file, path in files:
             if suffix(file) in (".txt", ".xml"):
-                self._add(path, None, file)
+                self._add(path[:-4] if suffix(path[:-4]) in IMAGE_SUFFIXES else path, None, file)  # a.png.txt
                 if file.endswith("/classes.txt"):
                     self.id_names.append(file)
             elif suffix(file) == ".json" and (coco := read_coco(file)):
                 self.class_names[file] = coco[0]
+                self.coco_images += len(coco[1])
                 for name, labels in coco[1].items():
                     self._add(_last_parts(name), split_named(file.rpartition("/")[2]), labels)
 

@@ -11,6 +11,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 from rgbt_deploy.errors import DataError
 from rgbt_deploy.frames.images import IMAGE_SUFFIXES
@@ -21,6 +22,11 @@ THERMAL = ("infrared", "thermal", "lwir", "mwir", "tir", "nir", "ir", "previewda
 
 def suffix(file: str) -> str:
     return file[file.rfind(".") :].lower()
+
+
+def natural_order(file: str) -> list[Any]:
+    """A key for sorting, by which frame9 comes before frame10."""
+    return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"([0-9]+)", file))]
 
 
 def walk(folder: str, _above: frozenset[str] = frozenset()) -> Iterator[str]:

@@ -14,6 +14,7 @@ import numpy as np
 from rgbt_deploy.errors import DataError, InputError
 from rgbt_deploy.frames.geometry import Placement, Size, place
 from rgbt_deploy.frames.images import read_image
+from rgbt_deploy.frames.margins import unseen_margins
 from rgbt_deploy.frames.pair import Pair, make_pair
 from rgbt_deploy.frames.rig import Rig
 from rgbt_deploy.frames.shapes import convert_points
@@ -63,15 +64,26 @@ class Sample(NamedTuple):
             raise DataError(f"{self.rgb} with {self.ir}: {error}") from error
 
     def labels_on(self, placement: Placement) -> np.ndarray:
-        """The labels in the pixels of the placement's camera, without those that its canvas does not show."""
+        """The labels in the pixels of the placement's camera, without those that its canvas does not show.
+
+        Ignore regions follow them, over what the labelled camera could not see.
+        """
         labels, shown = self._placed(placement)
-        return labels[shown]
+        margins = self._margins(placement)
+        regions = np.hstack([margins, np.tile(np.array([ANY_CLASS, 1], np.float32), (len(margins), 1))])
+        return np.vstack([labels[shown], regions])
 
     def shapes_on(self, placement: Placement) -> list[Shape | None]:
         """The shapes of those labels."""
         both, cameras = self._with_both_sizes(placement), (self.camera, placement.camera)
-        shapes = compress(self.shapes, self._placed(placement)[1] if self.shapes else ())
-        return [shape and shape.at(convert_points(both, shape.points[:, :2], *cameras)) for shape in shapes]
+        shapes = compress(self.shapes or [None] * len(self.labels), self._placed(placement)[1])
+        placed = [shape and shape.at(convert_points(both, shape.points[:, :2], *cameras)) for shape in shapes]
+        return placed + [None] * len(self._margins(placement))
+
+    def _margins(self, placement: Placement) -> np.ndarray:
+        if placement.rig is None or self.camera == placement.camera:
+            return np.empty((0, 4), np.float32)
+        return unseen_margins(placement.rig, self.camera, placement.window)
 
     def _with_both_sizes(self, placement: Placement) -> Placement:
         """A visible-only model's placement does not record the thermal frame."""
@@ -95,10 +107,17 @@ class Dataset:
     notes: tuple[str, ...] = ()  # what was inferred or left out, for the user to read
     task: str = "detect"  # that the labels were read for
     keypoints: Keypoints | None = None
+    class_ids: tuple[int, ...] = ()  # the number that the dataset gives each class, if `skip` or `ignore` left gaps
+    files: tuple[str, ...] = ()  # its settings, lists and labels
 
     @property
     def samples(self) -> list[Sample]:
         return list({sample.rgb: sample for split in self.splits.values() for sample in split}.values())
+
+    def inputs(self) -> Iterator[str]:
+        """Every file that was read, and the folders of frames."""
+        frames = [frame for sample in self.samples for frame in (sample.rgb, sample.ir)]
+        yield from (*self.files, *frames, *{frame.rpartition("/")[0] for frame in frames})
 
     def placements(self, spec: ModelSpec) -> Counter[Placement]:
         """How many pairs land in each way on the model's canvas. Refuses pairs that its rig cannot line up."""
@@ -115,6 +134,11 @@ class Dataset:
                 example = next(sample for sample in samples if (sample.rgb_size, sample.ir_size) == sizes)
                 raise DataError(f"{example.rgb} with {example.ir}: {error}") from error
         return found
+
+    def input_size(self, spec: ModelSpec) -> Size:
+        """The smallest network input that holds every pair."""
+        heights, widths = zip(*(placement.size for placement in self.placements(spec)))
+        return max(heights), max(widths)
 
     def frame_size(self, spec: ModelSpec) -> Size:
         """The commonest size of the part of a frame that the model sees."""

@@ -1,18 +1,23 @@
 """Training and validation splits: the dataset's own, a saved one, or a new one that does not leak."""
 
 import json
+import math
 import random
 import re
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
+from typing import NamedTuple
 
+from rgbt_deploy.data.pairing import natural_order
 from rgbt_deploy.data.samples import Dataset, Sample
 from rgbt_deploy.data.text import LARGE_FILE
 from rgbt_deploy.errors import DataError
 from rgbt_deploy.files import PathLike, check_version, read_limited, write_json
+
+Splits = dict[str, list[Sample]]
 
 SPLIT_VERSION = 1
 UNSPLIT = "all"
@@ -37,11 +42,21 @@ def split_of(folder: str, kaist: bool) -> str:
     return UNSPLIT
 
 
-def _position(sample: Sample) -> tuple[str, int]:
-    """The recording that a frame is from, and its number in it."""
+def _recording(sample: Sample) -> str:
+    """A frame's path up to its last number. That may be one frame's alone, as in frame0001_cam1."""
     folder, _, name = sample.rgb.rpartition("/")
     found = _NUMBERED.fullmatch(name.rpartition(".")[0])
-    return (f"{folder}/{found[1]}", int(found[2])) if found else (folder, 0)
+    return f"{folder}/{found[1]}" if found else folder
+
+
+def _blocks(groups: Iterable[list[Sample]], size: int) -> list[list[Sample]]:
+    """Neighbouring groups, joined until they have `size` pairs."""
+    blocks: list[list[Sample]] = []
+    for group in groups:
+        if not blocks or len(blocks[-1]) >= size:
+            blocks.append([])
+        blocks[-1] += group
+    return blocks
 
 
 def _hold_out(groups: list[list[Sample]], wanted: float) -> list[Sample]:
@@ -54,15 +69,16 @@ def _hold_out(groups: list[list[Sample]], wanted: float) -> list[Sample]:
 
 def make_split(samples: Sequence[Sample]) -> tuple[list[Sample], list[Sample], str]:
     """Training and validation pairs, and by what. Neighbouring frames are nearly copies, so they stay together."""
-    ordered, recordings = sorted(samples, key=_position), defaultdict(list)
+    ordered, recordings = sorted(samples, key=lambda sample: natural_order(sample.rgb)), defaultdict(list)
     for sample in ordered:
-        recordings[_position(sample)[0]].append(sample)
-    wanted, unit = max(len(samples) * VAL_SHARE, 1), "recording"
-    held = _hold_out(list(recordings.values()), wanted)
+        recordings[_recording(sample)].append(sample)
+    wanted, size = max(len(samples) * VAL_SHARE, 1), math.ceil(len(samples) / _BLOCKS)
+    held = _hold_out(_blocks(recordings.values(), size), wanted)
+    unit = f"block of {size} neighbouring frames"
     if len(held) < wanted / 2:
-        size = -(-len(samples) // _BLOCKS)
-        held = _hold_out([ordered[start : start + size] for start in range(0, len(ordered), size)], wanted)
-        unit = f"block of {size} neighbouring frames"
+        held = _hold_out(_blocks(([sample] for sample in ordered), size), wanted)
+    elif min(map(len, recordings.values())) >= max(size, 2):
+        unit = "recording"
     files = {sample.rgb for sample in held}
     return [s for s in samples if s.rgb not in files], [s for s in samples if s.rgb in files], unit
 
@@ -86,30 +102,84 @@ def save_split(dataset: Dataset, path: PathLike) -> None:
     write_json(path, {"version": SPLIT_VERSION, **names})
 
 
-def _saved(dataset: Dataset, path: PathLike) -> Mapping[str, list[Sample]]:
-    known = {_name(dataset, sample): sample for sample in dataset.samples}
-    try:
-        stored = json.loads(read_limited(path, LARGE_FILE))
-        check_version("split", stored["version"], SPLIT_VERSION)
-        if lost := [name for split in ("train", "val") for name in stored[split] if name not in known]:
-            raise DataError(
-                f"{path} lists {lost[0]}, which {dataset.root} lacks. Use the dataset that it was made for."
-            )
-        return {split: [known[name] for name in stored[split]] for split in ("train", "val")}
-    except (KeyError, TypeError, ValueError, RecursionError) as error:
-        raise DataError(f"{path} is not a split file ({error}). Pass the split.json of a training run.") from error
+class SavedSplit(NamedTuple):
+    """The pairs of a dataset that a run's split.json lists."""
+
+    train: list[Sample]
+    val: list[Sample]
+    lost: list[str]  # names that the dataset lacks
+
+    @classmethod
+    def read(cls, dataset: Dataset, path: PathLike) -> "SavedSplit":
+        try:
+            stored = json.loads(read_limited(path, LARGE_FILE))
+            check_version("split", stored["version"], SPLIT_VERSION)
+            known = _by_name(dataset, {*stored["train"], *stored["val"]})
+            train, val = ([known[name] for name in stored[split] if name in known] for split in ("train", "val"))
+            return cls(train, val, [name for name in stored["train"] + stored["val"] if name not in known])
+        except (KeyError, TypeError, ValueError, RecursionError) as error:
+            raise DataError(f"{path} is not a split file ({error}). Pass the split.json of a training run.") from error
+
+    @property
+    def fits(self) -> bool:
+        """Whether it was made for this dataset, and not for one with some names in common."""
+        return bool(self.train and self.val) and len(self.lost) < len(self.train) + len(self.val)
 
 
-def with_train_and_val(dataset: Dataset, saved: PathLike | None = None) -> Dataset:
-    """The dataset with just those two splits. The test split stands in for a missing validation split."""
+def _by_name(dataset: Dataset, names: set[str]) -> dict[str, Sample]:
+    """The run may have been given a folder above or below this dataset's, so a name may be any ending of a path."""
+    exact = {_name(dataset, sample): sample for sample in dataset.samples}
+    if not names.isdisjoint(exact):
+        return exact
+    found: dict[str, Sample] = {}
+    for sample in dataset.samples:
+        parts = sample.rgb.split("/")
+        found |= dict.fromkeys(names.intersection("/".join(parts[start:]) for start in range(len(parts))), sample)
+    return found
+
+
+def _made_split(dataset: Dataset, pool: Sequence[Sample], earlier: SavedSplit | None) -> tuple[Splits, str]:
+    split = _split_each_class if dataset.task == "classify" else make_split
+    if not (earlier and earlier.train and earlier.val):
+        train, held, unit = split(pool)
+        return {"train": train, "val": held}, f"The dataset has no split, so a fifth is held out, by {unit}."
+    known = {sample.rgb for sample in earlier.train + earlier.val}
+    new = [sample for sample in pool if sample.rgb not in known]
+    train, held = split(new)[:2] if len(new) >= 1 / VAL_SHARE else (new, [])
+    note = "The dataset has no split, so pairs stay on the side that they had in the starting weights' run."
+    return {"train": earlier.train + train, "val": earlier.val + held}, note
+
+
+def with_train_and_val(dataset: Dataset, saved: PathLike | None = None, earlier: Path | None = None) -> Dataset:
+    """The dataset with just those two splits. The test split stands in for a missing validation split.
+
+    saved: a split.json to use.
+    earlier: where the split.json of the starting weights would be. What they were trained on is not held out.
+    """
     given, held = dataset.splits, dataset.splits.get("val") or dataset.splits.get("test")
+    before = SavedSplit.read(dataset, earlier) if earlier and earlier.is_file() else None
     if saved:
-        splits, note = dict(_saved(dataset, saved)), f"The split is that of {Path(saved)}."
+        split = SavedSplit.read(dataset, saved)
+        if not split.fits:
+            lacking = f"lists {split.lost[0]} and others, which {dataset.root} lacks" if split.lost else "is empty"
+            raise DataError(f"{saved} {lacking}. Use the dataset that it was made for.")
+        splits, notes = {"train": split.train, "val": split.val}, [f"The split is that of {Path(saved)}."]
+        if split.lost:
+            notes.append(f"{len(split.lost):,} of its pairs are no longer in the dataset, for example {split.lost[0]}.")
+        if unlisted := len(dataset.samples) - len({sample.rgb for sample in split.train + split.val}):
+            notes.append(f"{unlisted:,} pairs of the dataset are not in it, and are not used.")
     elif held and (train := given.get("train") or given.get(UNSPLIT)):
-        splits, note = {"train": train, "val": held}, "" if "val" in given else "The test split is used to validate."
+        splits, notes = {"train": train, "val": held}, [] if "val" in given else ["The test split is used to validate."]
     elif len(pool := given.get("train") or dataset.samples) < 2:
         raise DataError(f"{dataset.root} has one labelled pair. Training and validation need at least one each.")
     else:
-        train, held, unit = (_split_each_class if dataset.task == "classify" else make_split)(pool)
-        splits, note = {"train": train, "val": held}, f"The dataset has no split, so a fifth is held out, by {unit}."
-    return replace(dataset, splits=splits, notes=(*dataset.notes, note) if note else dataset.notes)
+        splits, note = _made_split(dataset, pool, before)
+        notes = [note]
+    if before and (leak := trained_on(before, splits["val"])):
+        notes.append(f"The starting weights were trained on {leak:,} of the validation pairs, so scores read too high.")
+    return replace(dataset, splits=splits, notes=(*dataset.notes, *notes))
+
+
+def trained_on(split: SavedSplit, samples: Iterable[Sample]) -> int:
+    """How many of the pairs a run was trained on."""
+    return len({sample.rgb for sample in split.train} & {sample.rgb for sample in samples})

@@ -7,7 +7,8 @@ import numpy as np
 
 from rgbt_deploy.data.config import Config
 from rgbt_deploy.data.labels import MAX_BOXES, Box, Labels, as_numbers, yolo_box, yolo_class
-from rgbt_deploy.data.samples import Shape
+from rgbt_deploy.data.naming import Naming
+from rgbt_deploy.data.samples import ANY_CLASS, Shape
 from rgbt_deploy.data.splits import split_named
 from rgbt_deploy.data.text import read_lines
 from rgbt_deploy.errors import DataError, InputError
@@ -34,8 +35,8 @@ def _mirror(names: Any, count: int) -> tuple[int, ...] | None:
 class TaskReader:
     """Gives each object its Shape. `keypoints` is the data.yaml's, or else that of the first COCO object."""
 
-    def __init__(self, task: str, config: Config) -> None:
-        self.task, self._config = task, config
+    def __init__(self, task: str, config: Config, naming: Naming) -> None:
+        self.task, self._config, self._naming = task, config, naming
         self.keypoints = config.keypoints if task == "pose" else None
 
     def whole_pair(self, rgb: str, size: Size) -> Labels:
@@ -101,7 +102,7 @@ class TaskReader:
         item, category = box.record
         place, key = f"{file}, {box.where}", "keypoints" if self.task == "pose" else "segmentation"
         given = item.get(key)
-        if box.ignored or box.name in self._config.ignore + self._config.skip:
+        if box.ignored or self._naming.class_id(box, file) in (None, ANY_CLASS):
             return None
         if not (isinstance(given, list) and given):
             found = "a run-length mask" if isinstance(given, dict) else "nothing"

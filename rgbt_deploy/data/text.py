@@ -11,13 +11,22 @@ SMALL_FILE = Limit(1 << 20, "settings or one frame's labels", DataError)
 LARGE_FILE = Limit(1 << 29, "a COCO file or a list of frames", DataError)
 
 
-def read_lines(path: PathLike, limit: Limit = SMALL_FILE) -> list[tuple[int, str]]:
-    """The lines that are neither blank nor # comments, stripped, with their numbers."""
+def read_lines(path: PathLike, limit: Limit = SMALL_FILE, of_names: bool = False) -> list[tuple[int, str]]:
+    """The lines that are neither blank nor # comments, stripped, with their numbers.
+
+    Where the lines are names, one may start with #, like `#1 pump`.
+    """
     try:
         lines = read_limited(path, limit).decode("utf-8-sig").splitlines()
     except UnicodeDecodeError as error:
         raise DataError(f"{path} is not UTF-8 text ({error.reason}). Save it as UTF-8.") from error
-    return [(number, line) for number, line in enumerate(map(str.strip, lines), 1) if line and line[0] != "#"]
+    kept = []
+    for number, line in enumerate(map(str.strip, lines), 1):
+        if of_names and line[:1] == "#" and line[1:2].isalpha():
+            raise DataError(f"{path}, line {number}: {line!r} may be a name or a comment. Start a comment with '# '.")
+        if line and (line[0] != "#" or (of_names and line[1:2].isdecimal())):
+            kept.append((number, line))
+    return kept
 
 
 class _TextLoader(yaml.BaseLoader):

@@ -12,11 +12,11 @@ import numpy as np
 from rgbt_deploy.data.classes import match_classes
 from rgbt_deploy.data.dataset import config_of, open_dataset
 from rgbt_deploy.data.samples import Dataset, Sample, read_ahead
-from rgbt_deploy.data.splits import UNSPLIT, with_train_and_val
+from rgbt_deploy.data.splits import UNSPLIT, SavedSplit, trained_on, with_train_and_val
 from rgbt_deploy.errors import DataError, InputError
 from rgbt_deploy.evaluation.metrics import Scores
 from rgbt_deploy.evaluation.tasks import Judge
-from rgbt_deploy.files import PathLike
+from rgbt_deploy.files import PathLike, guard_outputs
 from rgbt_deploy.frames.geometry import Placement
 from rgbt_deploy.frames.pair import make_pair
 from rgbt_deploy.frames.rig import Rig
@@ -27,37 +27,48 @@ from rgbt_deploy.spec import ModelSpec
 CONF = 0.001
 
 
+def _chosen_pairs(dataset: Dataset, split: PathLike | None) -> tuple[list[Sample], str]:
+    if split == UNSPLIT or (not split and len(dataset.samples) == 1):
+        return dataset.samples, "all pairs"
+    name = str(split or next((name for name in ("val", "test") if name in dataset.splits), "val"))
+    if name in dataset.splits:
+        return dataset.splits[name], f"the {name} split"
+    if name not in ("train", "val"):
+        raise InputError(f"split is {split!r}. Pass one of {', '.join({*dataset.splits, UNSPLIT})}, or a split.json.")
+    title = (
+        f"the {name} split that training would make now, which may not be this model's (--split all takes every pair)"
+    )
+    return with_train_and_val(dataset).splits[name], title
+
+
 def validation_pairs(
     dataset: Dataset, split: PathLike | None = None, run: Path | None = None
 ) -> tuple[list[Sample], str]:
-    """The pairs of a split or of a split.json, and what they are. By default, those that training would hold out."""
-    if split == UNSPLIT:
-        return dataset.samples, "all pairs"
-    if split in dataset.splits:
-        return dataset.splits[str(split)], f"the {split} split"
-    if split and split not in ("train", "val") and not Path(split).is_file():
-        raise InputError(f"split is {split!r}. Pass one of {', '.join({*dataset.splits, UNSPLIT})}, or a split.json.")
-    if split and split not in ("train", "val"):
-        return with_train_and_val(dataset, split).splits["val"], f"the val split of {split}"
-    if not split and run and (run / "split.json").is_file():
-        try:
-            return validation_pairs(dataset, run / "split.json")
-        except DataError:
-            pass  # that run was on another dataset
-    held = next((name for name in ("val", "test") if name in dataset.splits), None)
-    if not split and (held or len(dataset.samples) == 1):
-        return validation_pairs(dataset, held or UNSPLIT)
-    name = str(split or "val")
-    return with_train_and_val(dataset).splits[
-        name
-    ], f"the {name} split that training makes (--split all takes every pair)"
+    """The pairs of a split or of a split.json, and what they are. By default, those that the run held out."""
+    named = split in (None, "train", "val", UNSPLIT, *dataset.splits) or not Path(str(split)).is_file()
+    file = (run and run / "split.json") if named else Path(str(split))
+    saved = SavedSplit.read(dataset, file) if file and file.is_file() else None
+    if saved and (not named or (saved.fits and split in (None, "train", "val") and split not in dataset.splits)):
+        side = "train" if split == "train" else "val"
+        samples, title = with_train_and_val(dataset, file).splits[side], f"the {side} split of {file}"
+        if saved.lost:
+            title += f", of whose pairs the dataset now lacks {len(saved.lost):,}"
+        if unlisted := len(dataset.samples) - len({sample.rgb for sample in saved.train + saved.val}):
+            title += f". The dataset has {unlisted:,} pairs that it does not list"
+    else:
+        samples, title = _chosen_pairs(dataset, split)
+    if saved and split != "train" and (leak := trained_on(saved, samples)):
+        title += f". The model was trained on {leak:,} of these {len(samples):,} pairs, so its scores read too high"
+    return samples, title
 
 
 def _class_ids(dataset: Dataset, spec: ModelSpec) -> list[int | None]:
-    """The dataset's class for each of the model's."""
-    if all(map(str.isdecimal, dataset.class_names)) or all(map(str.isdecimal, spec.class_names)):
-        count = len(dataset.class_names)  # one side has only ids
-        return [index if index < count else None for index in range(len(spec.class_names))]
+    """The dataset's class for each of the model's. Where a side has only numbers, they keep their meaning."""
+    unnamed = all(map(str.isdecimal, spec.class_names)), all(map(str.isdecimal, dataset.class_names))
+    if unnamed[0] != unnamed[1]:
+        numbers = map(int, spec.class_names) if unnamed[0] else range(len(spec.class_names))
+        places = {number: place for place, number in enumerate(dataset.class_ids or range(len(dataset.class_names)))}
+        return [places.get(number) for number in numbers]
     ids = match_classes(spec.class_names, dataset.class_names)
     if all(index is None for index in ids):
         raise DataError(
@@ -116,12 +127,14 @@ def evaluate(
     shift: int = 0,
     iou: float = 0.7,
     progress: bool = False,
+    outputs: Sequence[Path | None] = (),
     **engine_options: Any,
 ) -> Scores:
     """COCO's AP and more, for any model file or an open engine. See docs/validation.md.
 
     split: "train", "val", "test", "all" or a run's split.json.
     without: "rgb" or "ir", to measure with that sensor lost. `shift` moves the thermal frame right by so many pixels.
+    outputs: files that the caller will write. One that is read here is refused before any work.
     engine_options: those of RGBTEngine, such as device, imgsz, rig and thermal.
     """
     from rich.progress import track
@@ -136,6 +149,9 @@ def evaluate(
     with nullcontext(weights) if isinstance(weights, RGBTEngine) else RGBTEngine(weights, **engine_options) as engine:
         if not isinstance(data, Dataset):
             data = open_dataset(data, labels=labels, labels_on=labels_on, reasonable=reasonable, task=engine.spec.task)
+        read = engine.path, engine.path.with_name("split.json"), split, engine_options["rig"]
+        if any(outputs):
+            guard_outputs(outputs, [*read, *data.inputs()])
         _check_task(data, engine.spec)
         samples, title = validation_pairs(data, split, engine.path.parent)
         replace(data, splits={"val": samples}).placements(engine.spec)

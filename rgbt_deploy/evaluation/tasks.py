@@ -77,6 +77,8 @@ class Judge:
     def add(self, found: Detections, sample: Sample, placement: Placement) -> None:
         labels, on_ir = sample.labels_on(placement), found.placement.camera == "ir"
         scored = np.isin(labels[:, 4], [ANY_CLASS, *self._ids])
+        if isinstance(found, Classification):  # no part of the canvas is ignored
+            scored &= labels[:, 4] != ANY_CLASS
         labels, shapes = labels[scored], [shape for shape, kept in zip(sample.shapes_on(placement), scored) if kept]
         boxes = found.ir_boxes if on_ir else found.boxes
         rows = np.column_stack([boxes, found.scores, self._ids[found.class_ids]]).astype(np.float32)

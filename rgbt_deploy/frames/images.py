@@ -5,7 +5,6 @@ from pathlib import Path
 
 import cv2
 import numpy as np
-import simplejpeg
 
 from rgbt_deploy.errors import InputError
 from rgbt_deploy.files import Limit, PathLike, read_limited, write_bytes
@@ -40,6 +39,10 @@ def _has_blank_stretch(jpeg: bytes) -> bool:
 
 def _decode_jpeg(data: bytes) -> np.ndarray | None:
     """OpenCV would paint over damage, and cannot say that it did. This is the same decoder, with its warnings."""
+    try:
+        import simplejpeg
+    except ImportError:  # make gpu-check runs from a checkout, on machines that can install nothing
+        return _decode(data)
     try:
         grey = simplejpeg.decode_jpeg_header(data)[2] == "Gray"
         image = simplejpeg.decode_jpeg(data, "GRAY" if grey else "BGR")

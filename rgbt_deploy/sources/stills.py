@@ -1,12 +1,11 @@
 """Image files, alone or in folders. They pair by name, as a dataset's do."""
 
-import re
 from collections.abc import Generator, Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from rgbt_deploy.data.pairing import Words, find_pairs, pair_folders, suffix, walk
+from rgbt_deploy.data.pairing import Words, find_pairs, natural_order, pair_folders, suffix, walk
 from rgbt_deploy.errors import InputError
 from rgbt_deploy.frames.check import check_pair
 from rgbt_deploy.frames.images import IMAGE_SUFFIXES
@@ -14,11 +13,6 @@ from rgbt_deploy.sources.address import Address, SourceError
 from rgbt_deploy.sources.base import FramePair, PairedSource, SourceOptions, read_ahead, steady_states
 
 Entry = tuple[Path, dict[str, Path]]  # the path below the source's folder, and each sensor's file
-
-
-def _natural(files: tuple[str, ...]) -> list[Any]:
-    """frame9 comes before frame10."""
-    return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"([0-9]+)", files[0]))]
 
 
 def _in_folders(folders: list[str], same: bool) -> list[Any]:
@@ -45,7 +39,7 @@ def _match(addresses: Mapping[str, Address]) -> list[Entry]:
         raise SourceError(f"There are no images in {' or '.join(folders)}. Pass a folder of frames for each sensor.")
     return [
         (Path(files[0][len(folders[0]) + 1 :]), dict(zip(addresses, map(Path, files))))
-        for files in sorted(groups, key=_natural)
+        for files in sorted(groups, key=lambda files: natural_order(files[0]))
     ]
 
 

@@ -4,6 +4,7 @@ Every picture is an affine view of a 2x2 sheet of frames: a mosaic, or one frame
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import compress
 from typing import Any, NamedTuple
@@ -11,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rgbt_deploy.frames.geometry import Size
+from rgbt_deploy.frames.margins import MAX_MARGINS
 from rgbt_deploy.spec import ModelSpec
 from rgbt_deploy.training.frames import Shard
 from rgbt_deploy.training.settings import Settings
@@ -29,6 +31,12 @@ class Plan(NamedTuple):
     colour: Any  # (B, 4, C, C + 1): each frame's change of colour, as a matrix and an offset
     views: Any  # (B, inputs, 2, 3): from the picture to the sheet, with pixel corners at whole numbers
     targets: Any  # (B, slots, 6), and for some tasks the columns of targets.py
+
+
+def fixed_slots(label_counts: Sequence[int], has_rig: bool) -> int:
+    """Targets per picture where shapes cannot vary: enough for four full frames, or for the two most crowded."""
+    counts = np.array(label_counts) + (MAX_MARGINS if has_rig else 0)
+    return int(np.clip(max(4 * np.percentile(counts, 99), 2 * counts.max()), 1, MAX_TARGETS))
 
 
 def _colour(
@@ -102,7 +110,7 @@ def plan_batch(
         frames[index, first], sheet, shapes = chosen[index], np.empty((0, 6), np.float32), []
         for place in np.roll(np.arange(4), -first)[: 4 if mosaic else 1]:
             frame = frames[index, place]
-            if len(sheet) + len(shard.labels[frame]) <= MAX_TARGETS:
+            if len(sheet) + len(shard.labels[frame]) <= (slots or MAX_TARGETS):
                 corner = place % 2 * size[1], place // 2 * size[0]
                 sheet = np.concatenate([sheet, shard.labels[frame] + (*corner, *corner, 0, 0)])
                 shapes += [(shape, corner) for shape in (shard.shapes[frame] if shard.shapes else ())]

@@ -19,7 +19,7 @@ from rgbt_deploy.data.samples import Dataset
 from rgbt_deploy.errors import InputError, RGBTError
 from rgbt_deploy.nn.fusion import Detector
 from rgbt_deploy.training import runs
-from rgbt_deploy.training.augment import MAX_TARGETS, plan_batch
+from rgbt_deploy.training.augment import fixed_slots, plan_batch
 from rgbt_deploy.training.devices import Worker, spare_cores
 from rgbt_deploy.training.feed import DeviceFeed, HostFeed
 from rgbt_deploy.training.frames import Frames
@@ -56,10 +56,8 @@ class Loop:
             raise InputError(f"batch is {settings.batch}, which {workers} processes cannot share. Pass a multiple.")
         self.model.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.steps = math.ceil(len(samples) / settings.batch)
-        heights, widths = zip(*(placement.size for placement in self.dataset.placements(spec)))
-        self.frames = Frames(
-            samples, spec, (max(heights), max(widths)), settings.batch // workers, settings.cache_gb * 1e9
-        )
+        size = self.dataset.input_size(spec)
+        self.frames = Frames(samples, spec, size, settings.batch // workers, settings.cache_gb * 1e9)
         self.feed: HostFeed | DeviceFeed = HostFeed(spec.inputs)
         self._slots = None
         if device.type == "cpu":
@@ -67,7 +65,7 @@ class Loop:
         else:
             graph = settings.cuda_graph and workers == 1 and getattr(loss_for(self.model.head), "capturable", True)
             self.feed = DeviceFeed(spec.inputs, device, graph)
-            self._slots = min(max(4 * max(len(sample.labels) for sample in samples), 1), MAX_TARGETS)
+            self._slots = fixed_slots([len(sample.labels) for sample in samples], bool(spec.rig))
 
     def load_batches(self, epoch: int) -> Iterator[None]:
         """Load each batch of an epoch into the feed. The last is filled up with the epoch's first pairs."""

@@ -14,6 +14,7 @@ from rgbt_deploy.nn.pgi import PGIDetect
 from rgbt_deploy.nn.query_head import QueryHead
 from rgbt_deploy.nn.tasks import Classify, Pose, Segment
 from rgbt_deploy.training.query_loss import QueryLoss
+from rgbt_deploy.training.targets import SLOTS_AT_ONCE
 from rgbt_deploy.training.task_losses import ClassifyLoss, PoseLoss, SegmentLoss
 
 _EPS = 1e-7
@@ -45,15 +46,10 @@ def complete_iou(a: Tensor, b: Tensor) -> Tensor:
     return iou - distance - aspect * (aspect / (aspect - iou + (1 + _EPS))).detach()
 
 
-@torch.no_grad()
-def assign(
-    scores: Tensor, boxes: Tensor, centres: Tensor, targets: Tensor, reach: float, top: int = 10
-) -> tuple[Tensor, Tensor, Tensor]:
-    """Task-aligned assignment (arXiv 2108.07755). Each anchor's target slot, target score, and whether it counts.
-
-    `scores` is (B, classes, anchors), `boxes` (4, B, anchors) and `centres` (2, anchors), in pixels. An object takes
-    candidates up to `reach` from its centre even outside its box, or one that falls between anchors would get none.
-    """
+def _candidates(
+    scores: Tensor, boxes: Tensor, centres: Tensor, targets: Tensor, reach: float, top: int
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """Each target's best anchors, with their metric and overlap, as (B, slots, top); and the anchors in a region."""
     truth = targets[..., :4].permute(2, 0, 1)[..., None]
     regions = targets[..., 5, None] > 0
     half = (truth[2:] - truth[:2]) / 2
@@ -64,12 +60,37 @@ def assign(
     classes = targets[..., 4, None].long().clamp(min=0)
     metric = scores.gather(1, classes.expand(-1, -1, scores.shape[2])).sqrt() * overlap.square().pow(3)
     best, anchors = metric.topk(min(top, metric.shape[2]), 2)
-    overlap = overlap * torch.zeros_like(metric).scatter_(2, anchors, best.sign())
-    claim, slot = overlap.max(1, keepdim=True)
-    won = torch.zeros_like(metric).scatter_(1, slot, claim.sign())
+    return anchors, best, overlap.gather(2, anchors) * best.sign(), (inside & regions).any(1, keepdim=True)
+
+
+@torch.no_grad()
+def assign(
+    scores: Tensor, boxes: Tensor, centres: Tensor, targets: Tensor, reach: float, top: int = 10
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Task-aligned assignment (arXiv 2108.07755). Each anchor's target slot, target score, and whether it counts.
+
+    `scores` is (B, classes, anchors), `boxes` (4, B, anchors) and `centres` (2, anchors), in pixels. An object takes
+    candidates up to `reach` from its centre even outside its box, or one that falls between anchors would get none.
+    """
+    parts = [_candidates(scores, boxes, centres, part, reach, top) for part in targets.split(SLOTS_AT_ONCE, 1)]
+    anchors, metric, overlap, in_regions = (torch.cat(each, 1) for each in zip(*parts))
+    places, per_anchor = anchors.flatten(1), torch.zeros_like(scores[:, 0])
+
+    def of_candidates(values: Tensor) -> Tensor:
+        return values.gather(1, places).view_as(anchors)
+
+    # An anchor that several objects want goes to the one that it overlaps most, and of those to the first.
+    claim = per_anchor.scatter_reduce(1, places, overlap.flatten(1), "amax")
+    slots = targets.shape[1]
+    own_slot = torch.arange(slots, device=targets.device)[:, None]
+    offers = torch.where((overlap > 0) & (overlap == of_candidates(claim)), own_slot, slots)
+    slot = torch.full_like(claim, slots, dtype=torch.long).scatter_reduce(1, places, offers.flatten(1), "amin")
+    won = of_candidates(slot) == own_slot
+
     metric = metric * won
     quality = metric / metric.amax(2, keepdim=True).clamp(min=1e-30) * (overlap * won).amax(2, keepdim=True)
-    return slot[:, 0], quality.amax(1), (claim[:, 0] > 0) | ~(inside & regions).any(1)
+    counts = (claim > 0) | ~in_regions.any(1)
+    return slot % slots, per_anchor.scatter_reduce(1, places, quality.flatten(1), "amax"), counts
 
 
 class DetectLoss:

@@ -3,6 +3,8 @@
 import csv
 import io
 import itertools
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -18,20 +20,29 @@ from rgbt_deploy.training.settings import Settings
 
 RUN_VERSION = 1
 RUNS = Path("runs")
-_FILES = ("settings.yaml", "last.pt", "best.pt", "metrics.csv", "split.json", "curves.png", "batch.jpg")
+FILES = ("settings.yaml", "last.pt", "best.pt", "metrics.csv", "split.json", "curves.png", "batch.jpg")
 
 Row = dict[str, float]  # of metrics.csv
 
 
 def check_unused(folder: Path) -> None:
-    if found := next((name for name in _FILES if (folder / name).exists()), None):
+    if (folder / "last.pt").exists():
         raise InputError(
-            f"{folder} already holds a run ({found}). Pass --resume to continue it, or another --output for a new one."
+            f"{folder} already holds a run. Pass --resume to continue it, or another --output for a new one."
+        )
+    if found := next((name for name in FILES if (folder / name).exists()), None):
+        raise InputError(
+            f"{folder} already holds a run's {found}, but no last.pt to resume from. Remove that run's files, or pass "
+            "another --output."
         )
 
 
-def claim_folder(output: PathLike | None) -> Path:
-    """`output`, or the first free runs/trainN. Of two runs that start together, only one gets it."""
+@contextmanager
+def claim_folder(output: PathLike | None) -> Iterator[Path]:
+    """`output`, or the first free runs/trainN. Of two runs that start together, only one gets it.
+
+    If the block fails or is interrupted, there is nothing to resume yet, so the folder is freed again.
+    """
     for number in itertools.count(1):
         folder = Path(output or RUNS / f"train{number}")
         if not output and folder.exists():
@@ -44,7 +55,12 @@ def claim_folder(output: PathLike | None) -> Path:
         except OSError as error:
             if output or not isinstance(error, FileExistsError):
                 raise InputError(f"Cannot start a run in {folder}: {error.strerror}. Pass another --output.") from error
-    return folder
+    try:
+        yield folder
+    except BaseException:
+        for name in FILES:
+            (folder / name).unlink(missing_ok=True)
+        raise
 
 
 def plain_settings(settings: Settings) -> dict[str, Any]:
@@ -78,7 +94,7 @@ def find_run(given: PathLike | None) -> Path:
     else:
         found = (Path(given).parent if Path(given).is_file() else Path(given)) / "last.pt"
     if not found.is_file():
-        raise InputError(f"There is no {found} to resume. Pass the run's folder as --output, or leave out --resume.")
+        raise InputError(f"There is no {found} to resume. Pass the run's folder as --output, or start a new run.")
     return found
 
 

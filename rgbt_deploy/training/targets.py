@@ -11,6 +11,7 @@ from rgbt_deploy.spec import ModelSpec
 
 # A mask is a grid over its own box, so that every object costs the same, and objects may overlap.
 MASK_SIDE = 28
+SLOTS_AT_ONCE = 64  # that a loss works on, so that its memory does not grow with the most crowded picture
 
 
 def with_shapes(

@@ -5,12 +5,13 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor
 from torch.nn import functional
+from torch.utils.checkpoint import checkpoint
 
 from rgbt_deploy.evaluation.tasks import sigmas
 from rgbt_deploy.nn.heads import Logits, flatten_levels
 from rgbt_deploy.nn.tasks import Pose
 from rgbt_deploy.spec import MASK_STRIDE
-from rgbt_deploy.training.targets import MASK_SIDE
+from rgbt_deploy.training.targets import MASK_SIDE, SLOTS_AT_ONCE
 
 if TYPE_CHECKING:
     from rgbt_deploy.training.loss import DetectLoss
@@ -43,6 +44,17 @@ class SegmentLoss(ShapeLoss):
 
     def sums(self, outputs: tuple[list[Tensor], Tensor], targets: Tensor, slot: Tensor, positive: Tensor) -> Tensor:
         coefficients, prototypes = flatten_levels(outputs[0]).transpose(1, 2), outputs[1].float()
+        if targets.shape[1] <= SLOTS_AT_ONCE:
+            return self._part(coefficients, prototypes, targets, slot, positive)
+        sums = []
+        for first in range(0, targets.shape[1], SLOTS_AT_ONCE):
+            given = coefficients, prototypes, targets[:, first : first + SLOTS_AT_ONCE], slot - first, positive
+            sums.append(checkpoint(self._part, *given, use_reentrant=False, preserve_rng_state=False))
+        return torch.stack(sums).sum(0)
+
+    def _part(
+        self, coefficients: Tensor, prototypes: Tensor, targets: Tensor, slot: Tensor, positive: Tensor
+    ) -> Tensor:
         (count, slots), device = targets.shape[:2], targets.device
         owned = (slot[:, None] == torch.arange(slots, device=device)[:, None]) * positive[:, None]
         used, anchors = owned.topk(min(self.detection.top, owned.shape[2]), 2)

@@ -11,8 +11,11 @@ from rgbt_deploy.data.dataset import describe, open_dataset
 from rgbt_deploy.data.samples import Dataset
 from rgbt_deploy.data.splits import save_split, with_train_and_val
 from rgbt_deploy.errors import DataError, InputError, require
-from rgbt_deploy.files import PathLike
+from rgbt_deploy.files import PathLike, guard_outputs
+from rgbt_deploy.frames.geometry import Size
+from rgbt_deploy.frames.pair import warn_if_blank
 from rgbt_deploy.frames.rig import Rig
+from rgbt_deploy.spec import as_imgsz
 from rgbt_deploy.training.recipes import read_recipe
 from rgbt_deploy.training.settings import Settings, checked
 
@@ -60,11 +63,19 @@ def _resumed_settings(given: dict[str, Any], stored: dict[str, Any], last: Path)
     return replace(settings, data=given.get("data", settings.data))  # the dataset may have moved
 
 
-def _dataset(settings: Settings, split: PathLike | None, task: str) -> Dataset:
+def _dataset(settings: Settings, split: PathLike | None, task: str, earlier: Path | None = None) -> Dataset:
     if not settings.data:
         raise InputError("No dataset was given. Pass --data with a data.yaml or a dataset's folder.")
     dataset = open_dataset(settings.data, labels=settings.labels, labels_on=settings.labels_on, task=task)
-    return with_train_and_val(dataset, split)
+    return with_train_and_val(dataset, split, earlier)
+
+
+def _check_shape(asked: Size, found: Size) -> None:
+    if asked != found:
+        raise InputError(
+            f"imgsz is {asked[0]}x{asked[1]}, but training keeps the frames' shape, which gives {found[0]}x{found[1]}. "
+            f"Pass just the long side, --imgsz {max(asked)}. An export takes any shape."
+        )
 
 
 def train(
@@ -83,6 +94,10 @@ def train(
     `settings` (weights, epochs, batch, imgsz, seed and the rest) override those of the recipe `config`.
     `resume` continues the run in `output`, in the folder that it names, or else the newest in runs/.
     """
+    shape = settings.get("imgsz")
+    if isinstance(shape, list | tuple):
+        shape = as_imgsz(shape)
+        settings["imgsz"] = max(shape) if isinstance(shape, tuple) else shape
     given = _absolute(_over(read_recipe(config) if config else {}, checked({"model": model, "data": data, **settings})))
     require("torch", "Training", "train")
     from rgbt_deploy.training import runs
@@ -107,24 +122,31 @@ def train(
             if (dataset.class_names, dataset.keypoints) != (network.spec.class_names, network.spec.keypoints):
                 changed = "classes" if dataset.keypoints == network.spec.keypoints else "keypoints"
                 raise DataError(f"The {changed} of {chosen.data} are no longer those of {last}. Start a new run.")
-            console.print(f"Resuming {folder} after epoch {len(run['history'])}.")
+            console.print("\n".join([f"Resuming {folder} after epoch {len(run['history'])}.", *dataset.notes]))
         else:
             if output and worker.rank == 0:
                 runs.check_unused(folder)
             chosen = Settings(**given)
             source, task = starting_weights(chosen)
-            dataset = _dataset(chosen, chosen.split, task)
+            dataset = _dataset(
+                chosen, chosen.split, task, Path(str(chosen.weights)).parent / "split.json" if source else None
+            )
+            if output:
+                guard_outputs([folder / name for name in runs.FILES], dataset.inputs())
             console.print(describe(dataset))
             network, frozen = starting_model(chosen, source, dataset, console.print)
+        if isinstance(shape, tuple):
+            _check_shape(shape, dataset.input_size(network.spec))
+        warn_if_blank(dataset.samples[0].pair(network.spec))
         if frozen:
             freeze_main(network)
         loop = Loop(network, dataset, chosen, worker, frozen, run.get("history", []))
         loop.begin(run.get("state"))
         if not resume and worker.rank == 0:
-            folder = runs.claim_folder(output)
-            runs.write_settings(folder, chosen)
-            save_split(dataset, folder / "split.json")
-            loop.open_folder(folder)
+            with runs.claim_folder(output) as folder:
+                runs.write_settings(folder, chosen)
+                save_split(dataset, folder / "split.json")
+                loop.open_folder(folder)
         (height, width), kept = loop.frames.size, "decoded once" if loop.frames.whole else "streamed from disk"
         console.print(
             f"Training {network.spec.model} at {height}x{width} on {worker.device}, frames {kept}, in {folder}"

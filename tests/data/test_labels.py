@@ -53,7 +53,7 @@ def test_yolo_text_as_people_type_it(tmp_path, text):
         ("1.txt", "2 0.5 0.5 0.2 0.2", "the class is 2, but there are 2 names"),
         ("1.txt", BOX.encode("utf-16"), "not UTF-8"),
         ("1.txt", BOX * 1001, "more than 1000 boxes"),
-        ("1.txt", BOX * 100_000, "the limit for such a file"),
+        ("1.txt", BOX * 100_000, "the limit for settings or one frame's labels"),
         ("1.xml", voc(("car", 40, 12, 24, 36)), "object 1: .* inside out"),
         ("1.xml", voc(("dog", *PIXELS)), "'dog' is not in the names"),
         ("1.xml", voc(("car", *PIXELS), size=(480, 640)), "is for a frame of"),

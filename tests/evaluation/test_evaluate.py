@@ -9,7 +9,7 @@ from rgbt_deploy import DataError, RGBTEngine, Rig, evaluate
 from rgbt_deploy.data.dataset import open_dataset
 from rgbt_deploy.data.synthetic import make_scene
 from tests.commands import run_command
-from tests.datasets import voc, write
+from tests.datasets import BOX, one_pair, voc, write
 from tests.shared import shared
 
 
@@ -83,3 +83,17 @@ def test_a_dataset_with_none_of_the_models_classes_is_refused(onnx_file, tmp_pat
         labelled_by(engine, tmp_path, "not a {}".format)
     assert run_command("val", "--weights", onnx_file, "--data", tmp_path) == 2
     assert "are none of those" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("name", ["m.onnx", "data/data.yaml", "data/labels/1.txt", "data/ir/1.png"])
+def test_results_never_replace_what_was_read(onnx_file, tmp_path, capsys, name):
+    one_pair(tmp_path / "data", {"labels/1.txt": BOX, "data.yaml": "names: [person]"})
+    (tmp_path / "m.onnx").write_bytes(onnx_file.read_bytes())
+    before, arguments = (tmp_path / name).read_bytes(), ("--weights", tmp_path / "m.onnx", "--data", tmp_path / "data")
+    assert run_command("val", *arguments, "--json", tmp_path / name) == 2
+    assert "is an input" in capsys.readouterr().err and (tmp_path / name).read_bytes() == before
+    for _ in range(2):
+        assert run_command("val", *arguments, "--json", tmp_path / "data/scores.json") == 0
+    capsys.readouterr()
+    assert run_command("val", *arguments, "--json", "-") == 0
+    assert json.loads(capsys.readouterr().out)["pairs"] == 1

@@ -42,14 +42,15 @@ def test_two_cameras(run_example, onnx_file):
 
 
 @pytest.mark.gpu
-def test_device_arrays(run_example, onnx_file, tmp_path):
+def test_device_arrays(run_example, tmp_path, real_gpu, request):
     pytest.importorskip("cupy")
+    native_file = request.getfixturevalue("native_file")
     paths = tmp_path / "rgb.png", tmp_path / "ir.png"
     for path, frame in zip(paths, drawn_pair(0)):
         write_image(path, frame)
-    with RGBTEngine(onnx_file, device="cuda") as engine:
+    with RGBTEngine(native_file) as engine:
         expected = engine.infer(*paths)
-    assert [line.split()[0] for line in run_example("device_arrays.py", onnx_file, *paths)] == expected.labels != []
+    assert [line.split()[0] for line in run_example("device_arrays.py", native_file, *paths)] == expected.labels != []
 
 
 def post(port, **files):
@@ -66,7 +67,7 @@ def post(port, **files):
 
 
 def test_the_web_service_gives_each_thread_its_own_answer(engine):
-    pairs = [drawn_pair(seed, (96, 128)) for seed in range(8)]
+    pairs = [drawn_pair(seed, (96, 128)) for seed in range(128)]
 
     def ask(pair):
         rgb, ir = (cv2.imencode(".png", frame)[1].tobytes() for frame in pair)
@@ -74,10 +75,12 @@ def test_the_web_service_gives_each_thread_its_own_answer(engine):
 
     with runpy.run_path(str(ROOT / "examples/web_service.py"))["make_server"](engine, 0) as server:
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        with ThreadPoolExecutor(4) as pool:
+        with ThreadPoolExecutor(64) as pool:
             answers = list(pool.map(ask, pairs))
         status, refusal = post(server.server_port, rgb=b"text", ir=b"text")
+        misnamed = post(server.server_port, rgb=b"text", thermal=b"text")
         server.shutdown()
+    assert misnamed[0] == 400 and "thermal" in misnamed[1]["error"]
     assert answers == [(200, {"detections": engine.infer(*pair).to_list()}) for pair in pairs]
     assert status == 400 and "rgb is not an image" in refusal["error"]
 

@@ -85,3 +85,32 @@ def test_an_object_that_lies_between_anchors_still_gets_one():
     boxes = torch.cat([centres - 4, centres + 4])[:, None]
     _, quality, _ = assign(torch.full((1, 1, 2), 0.1), boxes, centres, torch.tensor([[[4.5, 0, 8, 8, 0, 0]]]), 4)
     assert quality[0, 0] > 0 and quality[0, 1] == 0
+
+
+def test_crowded_pictures_fit_a_small_card():
+    """On tensors with no data: batch 16 at 640x640, with 1,024 slots."""
+    from torch.utils._python_dispatch import TorchDispatchMode
+
+    largest = 0
+
+    class Watching(TorchDispatchMode):
+        def __torch_dispatch__(self, function, _types, arguments=(), keywords=None):
+            nonlocal largest
+            result = function(*arguments, **keywords or {})
+            largest = max(largest, getattr(result, "nbytes", 0))
+            return result
+
+    with torch.device("meta"), Watching():
+        assign(torch.empty(16, 3, 8400), torch.empty(4, 16, 8400), torch.empty(2, 8400), torch.empty(16, 1024, 6), 4)
+    assert 10e6 < largest < 70e6
+
+
+def test_working_on_a_few_slots_at_a_time_changes_nothing(monkeypatch):
+    torch.manual_seed(0)
+    centres, corners = torch.rand(2, 500) * 64, torch.rand(2, 40, 2) * 40
+    boxes = torch.cat([centres[:, None] - torch.rand(2, 2, 500) * 12, centres[:, None] + torch.rand(2, 2, 500) * 12])
+    targets = torch.cat([corners, corners + 20, torch.zeros(2, 40, 1), torch.rand(2, 40, 1) < 0.1], 2)
+    given = torch.rand(2, 1, 500), boxes, centres, targets, 4
+    whole = assign(*given)
+    monkeypatch.setattr("rgbt_deploy.training.loss.SLOTS_AT_ONCE", 7)
+    assert whole[1].count_nonzero() > 100 and all(map(torch.equal, whole, assign(*given)))

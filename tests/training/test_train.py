@@ -1,5 +1,6 @@
 import csv
 import os
+import resource
 import subprocess
 import sys
 import threading
@@ -256,3 +257,38 @@ def test_a_recipe_as_people_type_it(tmp_path):
 def test_a_wrong_recipe_names_the_key(tmp_path, text, message):
     with pytest.raises(InputError, match=rf"a\.yaml: .*{message}"):
         train(config=write(tmp_path, {"a.yaml": text}) / "a.yaml")
+
+
+def test_a_height_and_width_are_kept_or_refused(quick, tmp_path):
+    with pytest.raises(InputError, match="which gives 96x128"):
+        train(**quick | {"imgsz": [128, 128]}, output=tmp_path)
+    assert load_model(train(**quick | {"imgsz": (96, 128)}, output=tmp_path).best).spec.train_size == 128
+
+
+def test_a_run_that_is_interrupted_before_its_first_checkpoint_can_start_again(quick, tmp_path, monkeypatch):
+    def interrupt(*_, **__):
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr("rgbt_deploy.training.loop.save_model", interrupt)
+        train(**quick, output=tmp_path)
+    assert train(**quick, output=tmp_path).best.exists()
+
+
+def test_a_full_disk_and_a_latin_1_name_end_in_no_traceback(tmp_path):
+    names = [os.fsdecode(b"caf\xe9"), "b", "c"]
+    write(tmp_path, {f"data/{sensor}/{name}.png": None for sensor in ("rgb", "ir") for name in names})
+    write(tmp_path, {f"data/labels/{name}.txt": BOX for name in names})
+    options = ["--data", "data", "--imgsz", "64", "--batch", "2", "--epochs", "1", "--device", "cpu", "--output", "run"]
+    done = subprocess.run(
+        [sys.executable, "-m", "rgbt_deploy", "train", *options],
+        cwd=tmp_path,
+        capture_output=True,
+        text=True,
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 20, 1 << 20)),
+    )
+    assert (done.returncode, done.stderr.count("\n")) == (2, 1) and "Cannot write run/last.pt" in done.stderr
+    trained = train(
+        data=tmp_path / "data", imgsz=64, batch=2, epochs=1, device="cpu", output=tmp_path / "run", quiet=True
+    )
+    assert "split.json" in evaluate(trained.best, tmp_path / "data").notes[-1]

@@ -1,0 +1,55 @@
+"""What a dataset's summary tells its user: all that was passed over, and pairs that are in two splits."""
+
+import os
+from collections.abc import Iterator, Sequence
+from functools import cache
+
+from rgbt_deploy.data.annotate import Annotator
+from rgbt_deploy.data.config import Config
+from rgbt_deploy.data.matching import LabelIndex
+from rgbt_deploy.data.pairing import suffix
+from rgbt_deploy.data.splits import UNSPLIT, Splits
+from rgbt_deploy.frames.images import IMAGE_SUFFIXES
+
+
+def leaks(splits: Splits) -> Iterator[str]:
+    real_folder = cache(os.path.realpath)
+
+    def real_paths(split: str) -> set[tuple[str, str]]:
+        paths = (sample.rgb.rpartition("/") for sample in splits.get(split, ()))
+        return {(real_folder(folder), name) for folder, _, name in paths}
+
+    trained = real_paths("train")
+    for split in ("val", "test"):
+        if shared := len(trained & real_paths(split)):
+            yield f"{shared:,} pairs are in both train and {split}: they are not held out, so scores read too high."
+
+
+def _kind(file: str) -> str:
+    if suffix(file) in IMAGE_SUFFIXES:
+        return "images are in no pair that is used"
+    if suffix(file) in (".txt", ".xml", ".json"):
+        return "text, XML or JSON files give no labels that are used"
+    return "other files are passed over"
+
+
+def passed_over(
+    config: Config, splits: Splits, unused: Sequence[str], index: LabelIndex, annotator: Annotator, names: Sequence[str]
+) -> Iterator[str]:
+    if "train" in splits and (rest := splits.get(UNSPLIT)):
+        yield f"{len(rest):,} pairs are in none of the splits and are not used, for example {rest[0].rgb}."
+    kinds: dict[str, list[str]] = {}
+    for file in unused:
+        kinds.setdefault(_kind(file), []).append(file)
+    for kind, files in kinds.items():
+        yield f"{len(files):,} {kind}, for example {files[0]}."
+    if frameless := index.coco_images - annotator.coco_images:
+        yield f"{frameless:,} images that COCO files list are none of the frames."
+    if annotator.empty_boxes:
+        yield f"{annotator.empty_boxes:,} boxes have no area and are left out."
+    if annotator.skipped_boxes:
+        yield f"{annotator.skipped_boxes:,} boxes are of classes in `skip`, and count as background."
+    if entries := annotator.naming.unmatched(names):
+        yield f"{config.file}: no label has these classes of `ignore` or `skip`: {', '.join(entries)}."
+    if config.other_keys:
+        yield f"{config.file}: these keys are passed over: {', '.join(config.other_keys)}."
