@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch._inductor import config as inductor
 
 from rgbt_deploy.nn.build import folded
 from rgbt_deploy.nn.fusion import Detector
@@ -41,7 +42,7 @@ class Baseline:
         network: Any = folded(model).to(device, dtype).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         if way == WAYS[2]:
             torch.compiler.reset()
-            network = torch.compile(network, options={"freezing": True})
+            network = torch.compile(network)
         shapes = {"rgb": (batch, *size, 3), "ir": (batch, *size, 1)}
         self._frames = {name: torch.zeros(shape, dtype=torch.uint8, device=device) for name, shape in shapes.items()}
 
@@ -53,7 +54,8 @@ class Baseline:
 
         inputs = {name: torch.rand_like(planes) for name, planes in convert().items()}
         wrap = _graphed if way != WAYS[0] else lambda run: run
-        with torch.no_grad():
+        # Compiling happens in these first calls. As an option of torch.compile, freezing is read too late.
+        with torch.no_grad(), inductor.patch(freezing=True):
             self._network, self._whole = wrap(lambda: network(**inputs)), wrap(lambda: network(**convert()))
         self._inputs = inputs  # a graph does not keep them alive
 

@@ -8,7 +8,7 @@ import os
 import tempfile
 import traceback
 from collections.abc import Callable
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 from statistics import median
@@ -17,20 +17,26 @@ from typing import Any
 
 import cv2
 import numpy as np
+import torch
 
 from benchmarks.baselines import WAYS, Baseline
 from rgbt_deploy import BackendError, RGBTEngine, Rig, build_model, export, load_model
 from rgbt_deploy.files import write_json
 from rgbt_deploy.frames.images import read_image
+from rgbt_deploy.frames.pair import make_pair, network_inputs
 from rgbt_deploy.frames.probe import probe_frames
+from rgbt_deploy.runtime.backends.pytorch import host_network
 from rgbt_deploy.runtime.bench.machine import Machine
 from rgbt_deploy.runtime.bench.run import benchmark
 from rgbt_deploy.runtime.describe import describe_file
 from rgbt_deploy.runtime.latency import measure, time_calls
+from rgbt_deploy.runtime.nms import Selection
+from tests.models import enliven
 
 DATA = Path(os.environ.get("RGBT_TEST_DATA", "../shared"))
 RIG = Rig(((2.05, 0.02, 300), (-0.02, 2.05, 20), (0, 0, 1)), (1080, 1920), (512, 640))
 HEADLINE = "yolo11n-mid-p3"
+CANDIDATES = 100
 OURS = {"native": "native", "TensorRT": "engine", "ONNX Runtime CUDA": "onnx"}
 # For the headline model on an H100, at 512x640 and a batch of one. Each is an upper limit.
 TARGETS = {
@@ -96,15 +102,28 @@ def time_baseline(model: Any, way: str, pair: Any, batch: int, runs: int) -> dic
     }
 
 
+@torch.no_grad()
+def detecting_model(name: str, pair: Any) -> Any:
+    """Untrained, but with as many candidates for NMS as a trained model has on a busy scene."""
+    torch.manual_seed(0)
+    model = enliven(build_model(name, 3))
+    spec = replace(model.spec, size=pair[1].shape)
+    scores = host_network(model, "cpu")(network_inputs(spec, make_pair(spec, *pair)))[0][0, 4:].max(0)
+    shift = torch.logit(torch.tensor([Selection().conf, np.sort(scores)[-CANDIDATES]]))
+    for branch in model.head.cls:
+        branch[-1].bias += shift[0] - shift[1]
+    return model
+
+
 def compare(name: str, size: tuple[int, int], batch: int, runs: int, save: Callable[[Any], None]) -> bool:
     """Saves after each contender, so that a run that is cut short keeps what it has. True if none crashed."""
     weights, images = DATA / "weights/best.pt", DATA / "data/msrs/images"
     trained = name == HEADLINE and weights.exists()
-    model = load_model(weights) if trained else build_model(name, 3).eval()
     pair = probe_frames(size)
     if images.exists():
         visible, thermal = (read_image(images / camera / "val/00081D.jpg") for camera in ("visible", "infrared"))
         pair = cv2.resize(visible, size[::-1]), cv2.resize(thermal, size[::-1])
+    model = load_model(weights) if trained else detecting_model(name, pair)
     results: dict[str, dict[str, Any]] = {}
     report = {"model": name, "size": size, "batch": batch, "trained": trained, "real_frames": images.exists()}
     report |= {"machine": Machine("cuda:0").describe(), "results": results}

@@ -35,7 +35,10 @@ def main() -> None:
         raise SystemExit(f"gpu-check needs a GPU. {error}") from error
     figures = folder / "gpu-benchmark.json"
     figures.unlink(missing_ok=True)
-    tests = _run(["pytest", "-q", "-m", "gpu and not slow", f"--junitxml={folder / 'gpu-tests.xml'}"], TEST_SECONDS)
+    # Only these files: the others import packages that a machine with a GPU need not have.
+    files = [str(path) for path in sorted(Path("tests").rglob("test_*.py")) if "mark.gpu" in path.read_text()]
+    options = ["-q", "-m", "gpu and not slow", f"--junitxml={folder / 'gpu-tests.xml'}"]
+    tests = _run(["pytest", *options, *files], TEST_SECONDS)
     benchmark = _run(["benchmarks.gpu", "--json", str(figures)], TOTAL_SECONDS - tests["seconds"])
     benchmark |= json.loads(figures.read_bytes()) if figures.exists() else {}
     write_json(folder / "gpu-check.json", {"version": 1, "tests": tests, "benchmark": benchmark})

@@ -1,18 +1,24 @@
-"""What this machine can build and run, and how to get the rest."""
+"""What this machine can build and run, found by trying each, and how to get the rest."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from importlib import metadata
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import numpy as np
+from onnx import TensorProto, helper, numpy_helper
 
 from rgbt_deploy.errors import BackendError, RGBTError, require
 from rgbt_deploy.export.targets import builder_for
-from rgbt_deploy.runtime.backends.onnxruntime import import_onnxruntime
+from rgbt_deploy.runtime.backends.onnxruntime import cpu_session, cuda_session, import_onnxruntime
 from rgbt_deploy.runtime.backends.openvino import import_openvino
 from rgbt_deploy.runtime.bench.jetson import Jetson
-from rgbt_deploy.runtime.cuda.device import describe_gpu
-from rgbt_deploy.runtime.cuda.driver import driver_version
+from rgbt_deploy.runtime.cuda.device import Device, Stopwatch, describe_gpu
+from rgbt_deploy.runtime.cuda.driver import cu, driver_version
 from rgbt_deploy.runtime.cuda.nvrtc import compile_pipeline, nvrtc_version
 from rgbt_deploy.runtime.trt import find_tensorrt
+
+_IMAGE = np.ones((1, 8, 8, 8), np.float32)
 
 
 class Finding(NamedTuple):
@@ -25,38 +31,66 @@ def _installed(name: str) -> bool:
     return any(metadata.distributions(name=name))
 
 
+def _tiny_network() -> bytes:
+    """One convolution, which makes a runtime load its libraries."""
+    image, doubled = (helper.make_tensor_value_info(name, TensorProto.FLOAT, _IMAGE.shape) for name in "xy")
+    weights = numpy_helper.from_array(2 * np.eye(8, dtype=np.float32)[..., None, None], "w")
+    graph = helper.make_graph([helper.make_node("Conv", ["x", "w"], ["y"])], "tiny", [image], [doubled], [weights])
+    return helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", 17)]).SerializeToString()
+
+
+def _expect_doubled(output: Any) -> None:
+    if not np.allclose(output, 2 * _IMAGE):
+        raise BackendError("It computes a convolution wrongly. Install it again.")
+
+
 def _checkpoints() -> str:
     torch = require("torch", "This", "train")
     require("onnxscript", "This", "train")
-    return f"torch {torch.__version__}, on the {'GPU' if torch.cuda.is_available() else 'CPU'}"
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    weights = 2 * torch.eye(8, device=device)[..., None, None]
+    _expect_doubled(torch.conv2d(torch.from_numpy(_IMAGE).to(device), weights).cpu().numpy())
+    return f"torch {torch.__version__}, on the {'GPU' if device == 'cuda' else 'CPU'}"
 
 
 def _onnx_on_cpu() -> str:
-    return f"ONNX Runtime {import_onnxruntime('This').__version__}"
+    ort = import_onnxruntime("This")
+    _expect_doubled(cpu_session(ort, _tiny_network(), "A test network").run(None, {"x": _IMAGE})[0])
+    return f"ONNX Runtime {ort.__version__}"
 
 
 def _openvino() -> str:
-    return f"OpenVINO {import_openvino('This').__version__.partition('-')[0]}"
+    openvino = import_openvino("This")
+    core = openvino.Core()
+    _expect_doubled(core.compile_model(core.read_model(_tiny_network()), "CPU")(_IMAGE)[0])
+    return f"OpenVINO {openvino.__version__.partition('-')[0]}"
 
 
 def _gpu() -> str:
-    gpu, (major, minor) = describe_gpu(), driver_version()
-    return f"{gpu.name}, sm_{gpu.arch}, CUDA {major}.{minor} driver"
+    """Captures a graph and times it, as the tuner and rgbt-bench do."""
+    with Device().opening() as device:
+        memory = device.allocate(4)
+        Stopwatch(device).seconds(device.capture(lambda: cu.MemsetD8Async(memory, 1, 4, device.stream)))
+    device.close()
+    return "{}, sm_{}, CUDA {}.{} driver".format(device.gpu.name, device.gpu.arch, *driver_version())
 
 
 def _kernels() -> None:
-    needed, driver = compile_pipeline(describe_gpu().arch).cuda, driver_version()[0]
-    if needed > driver:
+    cubin, driver = compile_pipeline(describe_gpu().arch), driver_version()[0]
+    if cubin.cuda > driver:
         raise BackendError(
-            f"NVRTC is CUDA {needed} and the driver {driver}. Run: pip install nvidia-cuda-nvrtc-cu{driver}"
+            f"NVRTC is CUDA {cubin.cuda} and the driver {driver}. Run: pip install nvidia-cuda-nvrtc-cu{driver}"
         )
+    with Device().opening() as device:
+        device.load_module(cubin.code)
+    device.close()
 
 
 def _onnx_on_gpu() -> str:
     _kernels()
-    if "CUDAExecutionProvider" not in import_onnxruntime("This").get_available_providers():
-        raise BackendError("Run: pip uninstall -y onnxruntime && pip install 'onnxruntime-gpu[cuda,cudnn]'")
-    return _onnx_on_cpu()
+    ort = import_onnxruntime("This")
+    _expect_doubled(cuda_session(ort, _tiny_network(), "A test network", {}).run(None, {"x": _IMAGE})[0])
+    return f"ONNX Runtime {ort.__version__}"
 
 
 def _build_native() -> str:
@@ -69,8 +103,23 @@ def _build_native() -> str:
     return "NVRTC {}.{}, {}".format(*nvrtc_version(int(arch[3:])), how)
 
 
-def _build_tensorrt() -> str:
+def _tiny_plan() -> bytes:
     builder_for("engine")
+    trt = find_tensorrt()
+    builder = trt.create("Builder")
+    network, config = builder.create_network(trt.network_flags(False)), builder.create_builder_config()
+    parser = trt.api.OnnxParser(network, trt.logger)
+    parsed = parser.parse(_tiny_network())
+    with suppress(BackendError):  # with no GPU, TensorRT-RTX builds for most
+        trt.configure(network, config, False, False, None, describe_gpu().arch)
+    plan = builder.build_serialized_network(network, config) if parsed else None
+    if plan is None:
+        raise BackendError(f"{trt} cannot build a test network: {trt.errors()}.")
+    return bytes(plan)
+
+
+def _build_tensorrt() -> str:
+    _tiny_plan()
     return str(find_tensorrt())
 
 
@@ -78,7 +127,11 @@ def _run_tensorrt() -> str:
     if reason := builder_for("engine").cannot_run:
         raise BackendError(reason)
     _kernels()
-    return str(find_tensorrt())
+    trt = find_tensorrt()
+    runtime = trt.create("Runtime")
+    if runtime.deserialize_cuda_engine(_tiny_plan()) is None:
+        raise BackendError(f"{trt} cannot load its own plan: {trt.errors()}.")
+    return str(trt)
 
 
 def _clashes(jetson: Jetson) -> str:
@@ -118,4 +171,6 @@ def examine(jetson: Jetson | None = None) -> list[Finding]:
             findings.append(Finding(subject, True, check()))
         except RGBTError as error:
             findings.append(Finding(subject, False, str(error)))
+        except Exception as error:  # a broken library raises what it likes
+            findings.append(Finding(subject, False, f"{type(error).__name__}: {error}"))
     return findings

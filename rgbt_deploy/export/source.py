@@ -101,25 +101,27 @@ def prepare_source(
         graph, metadata = onnx_file.trace(model, replace(spec, size=_input_size(spec, imgsz, notes)))
 
     if not (int8 and dataset):
-        return _finished(Source(graph, metadata), fp16)
+        return finished(Source(graph, metadata), fp16)
     if metadata.spec.precision != "float32":
         raise InputError(f"{weights} is {metadata.spec.precision}. Quantise the checkpoint or a float32 .onnx.")
     from rgbt_deploy.export.int8 import quantise
 
     spec = metadata.spec
-    single = _finished(Source(graph, _with_batch(metadata, 1, False)), False)
-    graph, metadata = quantise(single, dataset, max_ap_loss, lambda trial: _finished(trial, fp16), notes)
-    return _finished(Source(graph, _with_batch(metadata, spec.batch, spec.dynamic_batch)), fp16)
+    single = finished(Source(graph, _with_batch(metadata, 1, False)), False)
+    graph, metadata = quantise(single, dataset, max_ap_loss, lambda trial: finished(trial, fp16), notes)
+    return finished(Source(graph, _with_batch(metadata, spec.batch, spec.dynamic_batch)), fp16)
 
 
 def _with_batch(metadata: Metadata, batch: int, dynamic: bool) -> Metadata:
     return replace(metadata, spec=replace(metadata.spec, batch=batch, dynamic_batch=dynamic))
 
 
-def _finished(source: Source, fp16: bool) -> Source:
+def finished(source: Source, fp16: bool) -> Source:
     graph, metadata = source
     if fp16 and metadata.spec.dtype != "float16":
-        if not metadata.reference.noise:  # ONNX Runtime computes in float32 on a CPU, so the check would miss this
+        if (
+            metadata.reference.overflows_float16
+        ):  # ONNX Runtime computes in float32 on a CPU, so the check would miss this
             raise ExportError(f"This {metadata.spec.model} overflows in float16. Export without --fp16.")
         if metadata.spec.int8:  # QuantizeLinear takes float16 from opset 19, which needs IR version 9
             graph = onnx.version_converter.convert_version(graph, 19)

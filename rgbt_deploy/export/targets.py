@@ -3,14 +3,17 @@
 import os
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack
+from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from rgbt_deploy.errors import BackendError, ExportError, InputError, UnsupportedOperator
+from rgbt_deploy.errors import BackendError, ExportError, InputError, ModelFileError
 from rgbt_deploy.export.source import Source
 from rgbt_deploy.files import EXPORT_FILE, PathLike, atomic_path, read_limited
+from rgbt_deploy.runtime.describe import read_metadata
 from rgbt_deploy.runtime.engine import RGBTEngine
+from rgbt_deploy.runtime.metadata import Metadata
 
 SUFFIXES = {"onnx": ".onnx", "engine": ".engine", "native": ".rgbt"}
 
@@ -101,7 +104,9 @@ def plan_targets(
 
 def _check(built: Path, target: Target, source: Source) -> None:
     with RGBTEngine(built, device="cpu" if target.format == "onnx" else "auto", check=False) as engine:
-        mismatch = engine.mismatch(source.metadata.reference)
+        # A plan has only a sample of the reference, but knows how much its runtime may round.
+        noise = read_metadata(built).reference.noise if target.format == "engine" else source.metadata.reference.noise
+        mismatch = engine.mismatch(replace(source.metadata.reference, noise=noise))
     if mismatch:
         raise ExportError(
             f"{target.path} was not written, because it does not compute what its source does: {mismatch}. "
@@ -109,24 +114,57 @@ def _check(built: Path, target: Target, source: Source) -> None:
         )
 
 
+def _settings(metadata: Metadata) -> dict[str, object]:
+    spec = metadata.spec
+    return {
+        "model": spec.model,
+        "classes": spec.class_names,
+        "precision": spec.precision,
+        "size": spec.size,
+        "batch": (spec.batch, spec.dynamic_batch),
+        "rig": spec.to_dict()["rig"],
+        "thermal mapping": spec.thermal,
+        "GPU": metadata.built.get("arch"),
+    }
+
+
+def _replacing(earlier: Path, built: Path) -> list[str]:
+    """A note, if a file is about to be replaced by one of other settings."""
+    if not earlier.exists():
+        return []
+    try:
+        old, new = (_settings(read_metadata(path)) for path in (earlier, built))
+    except ModelFileError:
+        return [f"Replaced {earlier}, which was not a whole export of ours."]
+    changed = [
+        f"{name} (it was {old[name]})" if name == "precision" else name for name in old if old[name] != new[name]
+    ]
+    return [f"Replaced {earlier}, an export with other settings: {', '.join(changed)}."] if changed else []
+
+
+def _build(source: Source, target: Target, partial: Path) -> list[str]:
+    notes: list[str] = []
+    partial.write_bytes(target.builder.build(source, notes))
+    if target.builder.cannot_run:
+        notes.append(f"{target.path.name} will be checked when it is loaded, not now: {target.builder.cannot_run}")
+    else:
+        _check(partial, target, source)
+    return notes + _replacing(target.path, partial)
+
+
 def write_targets(source: Source, targets: list[Target], notes: list[str]) -> dict[str, Path]:
-    files = {}
+    """An engine that nobody asked for may fail, and the other files are written all the same."""
+    files: dict[str, Path] = {}
     with ExitStack() as finished:
         for target in targets:
             try:
-                data = target.builder.build(source, notes)
-            except UnsupportedOperator as error:
-                if target.required or len(targets) == 1:
+                with ExitStack() as attempt:
+                    notes += _build(source, target, attempt.enter_context(atomic_path(target.path)))
+                    finished.push(attempt.pop_all())
+                files[target.format] = target.path
+            except Exception as error:
+                if target.required or target.format == "onnx" or (target is targets[-1] and not files):
                     raise
-                notes.append(f"Left out {target.path.name}: {error}")
-                continue
-            built = finished.enter_context(atomic_path(target.path))
-            built.write_bytes(data)
-            if target.builder.cannot_run:
-                notes.append(
-                    f"{target.path.name} will be checked when it is loaded, not now: {target.builder.cannot_run}"
-                )
-            else:
-                _check(built, target, source)
-            files[target.format] = target.path
+                stale = " The file of that name is from an earlier export." if target.path.exists() else ""
+                notes.append(f"Left out {target.path.name}: {error}{stale}")
     return files

@@ -1,6 +1,7 @@
 """Turning what a caller passed into frames that are safe to read, before anything is launched."""
 
 import os
+import sys
 from typing import Any
 
 import cv2
@@ -39,7 +40,7 @@ def _load(source: Any, name: str, bgr: bool) -> tuple[Frame, bool]:
         return (source if source.dtype.isnative else source.astype(source.dtype.newbyteorder("="))), False
     if isinstance(source, str | os.PathLike):
         image = read_image(source)
-    elif type(source).__module__.startswith("PIL."):
+    elif "PIL.Image" in sys.modules and isinstance(source, sys.modules["PIL.Image"].Image):
         try:
             image = _from_pil(source)
         except (OSError, ValueError) as error:

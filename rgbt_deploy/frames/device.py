@@ -1,6 +1,7 @@
 """A frame in GPU memory, as described by `__cuda_array_interface__` (pycuda, CuPy, torch)."""
 
 import math
+import sys
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -51,9 +52,8 @@ def span(shape: tuple[int, ...], strides: tuple[int, ...], itemsize: int) -> tup
 
 
 def _producer_stream(array: Any, interface: dict[str, Any]) -> int:
-    if type(array).__module__.partition(".")[0] == "torch":
-        import torch  # already loaded: the array is its own
-
+    torch = sys.modules.get("torch")
+    if torch and isinstance(array, torch.Tensor):
         # torch's interface is version 2, which names no stream.
         return torch.cuda.current_stream(array.device).cuda_stream or LEGACY_STREAM
     # pycuda reports None for the default stream even while work is queued there.

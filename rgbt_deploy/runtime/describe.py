@@ -6,8 +6,21 @@ from typing import Any
 from rgbt_deploy.errors import require
 from rgbt_deploy.files import EXPORT_FILE, PathLike, read_limited
 from rgbt_deploy.runtime.backends import backend_of
+from rgbt_deploy.runtime.metadata import Metadata
 from rgbt_deploy.runtime.native_file import NativeFile
 from rgbt_deploy.runtime.trt import plan_metadata
+
+
+def read_metadata(path: PathLike) -> Metadata:
+    """Of an export."""
+    backend = backend_of(Path(path))
+    if backend == "onnxruntime":
+        from rgbt_deploy.runtime.onnx_model import read_onnx
+
+        return read_onnx(path)[1]
+    if backend == "native":
+        return NativeFile.read(path).metadata
+    return plan_metadata(read_limited(path, EXPORT_FILE), path)
 
 
 def describe_file(path: PathLike) -> dict[str, Any]:
@@ -20,14 +33,7 @@ def describe_file(path: PathLike) -> dict[str, Any]:
         model = load_model(path)
         spec, more = model.spec, {"parameters": sum(parameter.numel() for parameter in model.parameters())}
         return {"backend": backend, "precision": spec.precision, **spec.to_dict(), **more}
-    if backend == "onnxruntime":
-        from rgbt_deploy.runtime.onnx_model import read_onnx
-
-        metadata = read_onnx(path)[1]
-    elif backend == "native":
-        metadata = NativeFile.read(path).metadata
-    else:
-        metadata = plan_metadata(read_limited(path, EXPORT_FILE), path)
+    metadata = read_metadata(path)
     return {
         "backend": backend,
         "precision": metadata.spec.precision,

@@ -49,7 +49,8 @@ class GPUPipeline:
         self._upload_stream, self._stopwatch = device.new_stream(), Stopwatch(device)
         self._idle: list[_Slot] = []
         self._bound: dict[int, Enqueue] = {}
-        self._graphs: dict[tuple[int, bool, str], Enqueue] = {}
+        self._graphs: dict[tuple[int, bool], Enqueue] = {}
+        self._stage_graphs: dict[tuple[int, bool, str], Enqueue] = {}
         self._grids: dict[Any, int] = {}
         self._item = lru_cache(_ITEMS_KEPT)(partial(params.item, spec))
         self._described: tuple = ()  # what the device's parameter block was last written from
@@ -57,6 +58,7 @@ class GPUPipeline:
         # Last, so that it runs first: nothing may be freed while queued work uses it.
         device.on_close(cu.StreamSynchronize, device.stream)
         self._sharing = self._time_sharing() if device.gpu.integrated else None
+        self._capture_graphs()
 
     def run(self, pairs: Sequence[Pair], selection: Selection) -> list[np.ndarray | Kept]:
         with self._device as device:
@@ -82,7 +84,7 @@ class GPUPipeline:
         slot = self._idle[-1]
         with self._device:
             stages: dict[str, Enqueue] = {"upload": partial(self._upload, slot, [pair], selection, False)}
-            stages |= {name: self._graph(*self._form, name) for name in ("preprocess", "network", "postprocess")}
+            stages |= {name: self._stage_graph(*self._form, name) for name in ("preprocess", "network", "postprocess")}
             times = [[self._stopwatch.seconds(stage) for stage in stages.values()] for _ in range(repeats)]
         return dict(zip(stages, map(list, zip(*times))))
 
@@ -94,6 +96,7 @@ class GPUPipeline:
         with suppress(GPUError), self._device:
             self._drain()
             self._graphs.clear()
+            self._stage_graphs.clear()
             self._bound.clear()
         self._device.close()
         self._idle.clear()
@@ -122,7 +125,7 @@ class GPUPipeline:
         slot = self._idle.pop() if self._idle else _Slot(self._device, self._spec.batch, self._stages.result_floats)
         try:
             self._upload(slot, pairs, selection, overlapped)
-            self._graph(*self._form, "all")()
+            (self._graphs.get(self._form) or self._steps(*self._form, "all"))()
         except BaseException:
             self._drain()
             self._idle.append(slot)
@@ -154,9 +157,7 @@ class GPUPipeline:
 
     def _describe(self, slot: _Slot, selection: Selection, staged: list[params.Staged]) -> None:
         """Writes the parameter block."""
-        spec, self._described = self._spec, ()
-        # A dynamic batch is rounded up to a power of two, which bounds the graphs and TensorRT contexts kept.
-        batch = min(1 << (len(staged) - 1).bit_length(), spec.batch) if spec.dynamic_batch else spec.batch
+        batch, self._described = self._padded(len(staged)), ()
         parts, percentiles = [params.header(selection, slot.results_address, self._stages.result_floats)], False
         for pair in staged:
             item = self._item(pair, self._grid(pair[2]))
@@ -167,13 +168,28 @@ class GPUPipeline:
         cu.MemcpyHtoDAsync(self._stages.params, slot.params_address, len(block), self._device.stream)
         self._described, self._form = (slot, selection, staged), (batch, percentiles)
 
-    def _graph(self, batch: int, percentiles: bool, stage: str) -> Enqueue:
-        key = batch, percentiles, stage
-        if key not in self._graphs:
-            self._graphs[key] = self._capture(*key)
-        return self._graphs[key]
+    def _capture_graphs(self) -> None:
+        """Now, and never in service, when other threads may be using the GPU."""
+        if not self._network.capturable:
+            return
+        sizes = {self._padded(count) for count in range(1, self._spec.batch + 1)}
+        for batch in sorted({min(sizes), max(sizes)} if self._network.bind_allocates else sizes):
+            for percentiles in (False, True) if self._spec.channels("ir") else (False,):
+                self._graphs[batch, percentiles] = self._device.capture(self._steps(batch, percentiles, "all"))
 
-    def _capture(self, batch: int, percentiles: bool, stage: str) -> Enqueue:
+    def _padded(self, count: int) -> int:
+        """A dynamic batch is rounded up to a power of two, which bounds the graphs and TensorRT contexts kept."""
+        spec = self._spec
+        return min(1 << (count - 1).bit_length(), spec.batch) if spec.dynamic_batch else spec.batch
+
+    def _stage_graph(self, batch: int, percentiles: bool, stage: str) -> Enqueue:
+        key = batch, percentiles, stage
+        if key not in self._stage_graphs:
+            steps = self._steps(*key)
+            self._stage_graphs[key] = self._device.capture(steps) if self._network.capturable else steps
+        return self._stage_graphs[key]
+
+    def _steps(self, batch: int, percentiles: bool, stage: str) -> Enqueue:
         if batch not in self._bound:
             self._bound[batch] = self._network.bind(batch)
         steps: dict[str, Enqueue] = {
@@ -187,7 +203,7 @@ class GPUPipeline:
                 if stage in (name, "all"):
                     step()
 
-        return self._device.capture(enqueue) if self._network.capturable else enqueue
+        return enqueue
 
     def _collect(self, slot: _Slot, count: int) -> list[np.ndarray | Kept]:
         self._idle.append(slot)

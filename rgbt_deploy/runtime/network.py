@@ -18,6 +18,7 @@ class DeviceNetwork(NamedTuple):
     bind: Callable[[int], Callable[[], None]]  # for a batch size, what queues one run on the device's stream
     capturable: bool = True
     prototypes: int = 0
+    bind_allocates: bool = False  # so a batch size is bound only if it is used
 
 
 class Tensor(NamedTuple):
@@ -40,4 +41,4 @@ def planar_network(
         return bind({name: Tensor(addresses[name], (batch, *shapes[name]), dtypes[name]) for name in shapes})
 
     rgb, ir, prototypes = (addresses.get(name, 0) for name in ("rgb", "ir", "prototypes"))
-    return DeviceNetwork(rgb, ir, 0, addresses["predictions"], bind_batch, capturable, prototypes)
+    return DeviceNetwork(rgb, ir, 0, addresses["predictions"], bind_batch, capturable, prototypes, True)

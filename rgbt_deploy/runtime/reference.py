@@ -18,12 +18,14 @@ Extras = dict[str, np.ndarray]  # what a task adds to boxes and scores, by name
 
 QUANTILES = (0.5, 0.9, 0.98, 0.995, 1.0)
 _MARGINS = (3, 3, 3, 3, 10)  # the largest error is the least repeatable
+_INT8_MARGINS = (1.6, 2, 3, 3, 10)  # its noise is far larger, and nearly the same in every runtime
 _CHANCE = 4  # samples that may pass a quantile's limit by chance, which matters in a small sample
 _FLOAT32_SHARE = 1 / 32  # of float16's noise: float32 has 13 more bits, but its sums run in any order
 _FLOORS = {"boxes": 1e-3, "scores": 0.03}
 _EXTRAS_FLOOR = 0.01
 _SIGMOID_ERROR = 2e-5  # runtimes approximate its tails
 UNORDERED = {"swapped": [0.05]}  # the noise of such a head: the share of its columns that may have no partner
+OVERFLOWS: dict[str, list[float]] = {"overflows": []}  # marks a model that float16 cannot hold
 
 
 def _spread(total: int, count: int) -> np.ndarray:
@@ -74,7 +76,17 @@ class Reference:
         """`rounded` is the same model's output at reduced precision. If it overflowed, no noise is allowed."""
         errors = self.errors(rounded, extras) if _finite(rounded, extras) else {}
         noise = {name: np.quantile(values, QUANTILES).tolist() for name, values in errors.items()}
-        return replace(self, noise=noise | {name: self.noise[name] for name in UNORDERED if name in self.noise})
+        kept = {name: values for name, values in self.noise.items() if name in (*UNORDERED, *OVERFLOWS)}
+        return replace(self, noise=noise | kept | ({} if errors else OVERFLOWS))
+
+    @property
+    def overflows_float16(self) -> bool:
+        return "boxes" not in self.noise or OVERFLOWS.keys() <= self.noise.keys()
+
+    def widened(self, factor: float) -> "Reference":
+        """For a runtime that rounds so many times as much."""
+        scaled = {name: [factor * value for value in values] for name, values in self.noise.items()}
+        return replace(self, noise=scaled | {name: self.noise[name] for name in UNORDERED if name in self.noise})
 
     def sample(self, boxes: int, scores: int) -> "Reference":
         extras = {name: values[:boxes] for name, values in self.extras.items()}
@@ -108,8 +120,9 @@ class Reference:
         if set(extras or ()) != set(self.extras):
             return "its outputs are those of another task"
         share = _FLOAT32_SHARE if precision == "float32" else 1
+        margins = _INT8_MARGINS if precision == "int8" else _MARGINS
         for name, errors in self.errors(predictions, extras).items():
-            for quantile, margin, noise in zip(QUANTILES, _MARGINS, self.noise.get(name, [0] * len(QUANTILES))):
+            for quantile, margin, noise in zip(QUANTILES, margins, self.noise.get(name, [0] * len(QUANTILES))):
                 limit = max(share * margin * noise, _FLOORS.get(name, _EXTRAS_FLOOR))
                 beyond = int((errors > limit).sum())
                 if beyond > (0 if quantile == 1 else (1 - quantile) * len(errors) + _CHANCE):

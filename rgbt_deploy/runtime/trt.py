@@ -16,6 +16,7 @@ from rgbt_deploy.runtime.metadata import Metadata
 CLASSIC, RTX = "TensorRT", "TensorRT-RTX"
 # The last is how TensorRT-RTX imports when only its two binary wheels are installed.
 _MODULES = ((CLASSIC, ["tensorrt"]), (RTX, ["tensorrt_rtx"]), (RTX, ["tensorrt_rtx_libs", "tensorrt_rtx_bindings"]))
+TURING = 75
 _RTX_ARCHS = (75, 80, 86, 89, 120, 121)
 
 _NAME_LIMIT = 4095  # a longer network name is dropped with only a log line
@@ -43,6 +44,29 @@ class TensorRT:
         logged, self._errors[:] = "; ".join(self._errors), []
         return logged or "no reason was logged"
 
+    def create(self, kind: str) -> Any:
+        """A Builder or a Runtime."""
+        try:
+            return getattr(self.api, kind)(self.logger)
+        except TypeError as error:  # how its bindings say that CUDA did not start (NVIDIA/TensorRT#2913)
+            package = "tensorrt" if self.flavour == CLASSIC else "tensorrt-rtx"
+            raise BackendError(
+                f"{self} cannot start CUDA: {self.errors()}. pip's {package} is built for CUDA 13, which needs a "
+                f"driver from 580 on. With an older one, replace it with {package}-cu12."
+            ) from error
+
+    def new_context(self, engine: Any) -> Any:
+        if self.flavour == CLASSIC:
+            return engine.create_execution_context()
+        # Left to itself it starts with slow kernels and compiles its own later, and a graph would keep the slow ones.
+        config = engine.create_runtime_config()
+        config.dynamic_shapes_kernel_specialization_strategy = self.api.DynamicShapesKernelSpecializationStrategy.EAGER
+        return engine.create_execution_context(config)
+
+    @property
+    def is_8(self) -> bool:
+        return self.flavour == CLASSIC and self.version.startswith("8.")
+
     def runs_on(self, arch: int) -> bool:
         return self.flavour == CLASSIC or arch in _RTX_ARCHS or arch > max(_RTX_ARCHS)
 
@@ -54,11 +78,16 @@ class TensorRT:
         flags = self.api.NetworkDefinitionCreationFlag  # by name: the same bit means different things in 10 and 11
         return 1 << int(flags.EXPLICIT_BATCH if self._weakly_typed(dla) else flags.STRONGLY_TYPED)
 
-    def configure(self, network: Any, config: Any, half: bool, int8: bool, dla: int | None) -> None:
+    def configure(self, network: Any, config: Any, half: bool, int8: bool, dla: int | None, arch: int | None) -> None:
         api = self.api
         config.clear_flag(api.BuilderFlag.TF32)  # float32 means float32; --fp16 is the fast choice
         if self.flavour == RTX:
             config.set_flag(api.BuilderFlag.REQUIRE_USER_ALLOCATION)  # or it cannot run inside our graph
+        if self.flavour == RTX and arch == TURING:  # a plan is for the later GPUs, or for this one alone
+            config.num_compute_capabilities = 1
+            config.set_compute_capability(api.ComputeCapability.SM75, 0)
+        if self.is_8:  # each batch size has its own context, and all use the one profile
+            config.set_preview_feature(api.PreviewFeature.PROFILE_SHARING_0806, True)
         if dla is not None:
             config.default_device_type, config.DLA_core = api.DeviceType.DLA, dla
             config.set_flag(api.BuilderFlag.GPU_FALLBACK)  # for attention and decoding

@@ -26,6 +26,7 @@ from tests.emulator.machine.run import run
 from tests.emulator.machine.threads import Launch
 
 INVALID_VALUE, PRIMARY, ALIGNMENT = 1, 0xC0, 256
+CAPTURE_INVALIDATED = 901
 ATTRIBUTES = {75: 8, 76: 9, 16: 2, 97: 99 << 10, 18: 0}  # sm_89 with two multiprocessors
 WITHOUT_CONTEXT = ("Init", "Device", "Driver", "CtxPush", "CtxGet", "Pointer")
 UNSAFE_IN_CAPTURE = ("MemAlloc", "MemFree", "MemHostAlloc", "MemFreeHost", "StreamSynchronize", "EventSynchronize")
@@ -72,6 +73,7 @@ class Driver:
         self.memory, self.handles, self.numbers = {}, {}, itertools.count(0x1000)
         self.legacy, self.retained = Stream(), 0
         self.version = 13000
+        self.spoilt_captures = 0  # how many of the next ones another thread's synchronising invalidates
         self.lock, self.thread, self.callbacks = threading.RLock(), threading.local(), {}
         self.resolver = ctypes.CFUNCTYPE(c_void_p, c_char_p)(self.resolve)
         c_void_p.in_dll(self.host, "resolve").value = ctypes.cast(self.resolver, c_void_p).value
@@ -265,6 +267,9 @@ class Driver:
             if isinstance(stream, Stream) and stream.capture is nodes:
                 stream.tail, stream.capture = [], None
         self.thread.capturing, origin.tail = False, self.thread.outside
+        if self.spoilt_captures:
+            self.spoilt_captures -= 1
+            return CAPTURE_INVALIDATED
         assert joined == set(nodes), "a forked stream was not joined"
         self.create(out, nodes)
 

@@ -18,7 +18,7 @@ VERSIONS = ["8.6.1", "10.3.0", "10.16.1.11", "11.4.0.106"]
 
 def fake_tensorrt(version, emulator):
     names = json.loads(shared("facts/tensorrt_api_names.json").read_text())[version]
-    log = SimpleNamespace(flags=set(), network_flags=None, timings=[], pinned=[])
+    log = SimpleNamespace(flags=set(), network_flags=None, timings=[], pinned=[], previews={})
 
     def limited(kind, **members):
         """An object of a real class's name: reading or setting what that class lacks is an error."""
@@ -39,9 +39,11 @@ def fake_tensorrt(version, emulator):
         return SimpleNamespace(**{member: index for index, member in enumerate(names["enums"][name])})
 
     api = SimpleNamespace(__version__=version, float32="float32", log=log)
-    for name in ("BuilderFlag", "NetworkDefinitionCreationFlag", "LayerType", "DeviceType"):
+    for name in ("BuilderFlag", "NetworkDefinitionCreationFlag", "LayerType", "DeviceType", "PreviewFeature"):
         setattr(api, name, enum(name))
     api.ILogger = type("ILogger", (), {"Severity": SimpleNamespace(ERROR=1)})
+    if "IProgressMonitor" in names["classes"]:
+        api.IProgressMonitor = object
     parsed = {}
 
     def layer(kind):
@@ -53,12 +55,13 @@ def fake_tensorrt(version, emulator):
     def create_network(flags):
         log.network_flags = flags
         layers = [layer(getattr(api.LayerType, kind)) for kind in ("ACTIVATION", "CONVOLUTION", "SHUFFLE", "SOFTMAX")]
-        return limited("INetworkDefinition", num_layers=len(layers), get_layer=layers.__getitem__)
+        return limited("INetworkDefinition", name="", num_layers=len(layers), get_layer=layers.__getitem__)
 
     def create_config():
         return limited(
             "IBuilderConfig",
             set_flag=log.flags.add,
+            set_preview_feature=log.previews.__setitem__,
             clear_flag=log.flags.discard,
             add_optimization_profile=lambda profile: 0,
             create_timing_cache=lambda stored: (

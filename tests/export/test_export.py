@@ -3,6 +3,7 @@ import shutil
 import subprocess
 import sys
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import onnx
@@ -13,7 +14,10 @@ from onnx import numpy_helper
 
 from rgbt_deploy import BackendError, ExportError, InputError, ModelFileError, RGBTEngine, Rig, ThermalMapping, export
 from rgbt_deploy.export import onnx_file as onnx_module
+from rgbt_deploy.export import targets
+from rgbt_deploy.export.targets import Builder
 from rgbt_deploy.frames.pair import make_pair, network_inputs
+from rgbt_deploy.runtime.cuda.driver import cu
 from tests.commands import run_command
 from tests.models import small_model
 from tests.scenes import assert_matched, frames
@@ -176,3 +180,40 @@ path = export({str(onnx_file)!r}, format="onnx", fp16=True, output={str(tmp_path
 assert len(RGBTEngine(path).infer(*probe_frames((96, 128)))) > 0
 """
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_replacing_an_export_of_other_settings_is_said(onnx_file, tmp_path):
+    options = {"format": "onnx", "output": tmp_path / "m.onnx"}
+    assert not export(onnx_file, rig="same-view", **options).notes
+    assert not export(onnx_file, rig="same-view", **options).notes
+    (note,) = export(onnx_file, fp16=True, **options).notes
+    assert note.endswith("m.onnx, an export with other settings: precision (it was float32), rig.")
+
+
+def test_a_fault_in_a_format_that_nobody_asked_for_costs_no_other_file(onnx_file, tmp_path, monkeypatch):
+    def failing(_source, _notes):
+        raise RuntimeError("the compiler crashed")
+
+    usual = targets.builder_for
+    monkeypatch.setattr(targets, "builder_for", lambda name, *_: usual(name) if name == "onnx" else Builder(failing))
+    result = export(onnx_file, output=tmp_path)
+    assert [path.name for path in tmp_path.iterdir()] == ["lively.onnx"]
+    assert "Left out lively.rgbt: the compiler crashed" in result.notes
+    with pytest.raises(RuntimeError):
+        export(onnx_file, format="onnx,native", output=tmp_path)
+
+
+def test_with_no_driver_a_gpu_build_of_onnx_runtime_uses_the_cpu(onnx_file, monkeypatch, no_gpu):
+    providers = ["CUDAExecutionProvider", "CPUExecutionProvider"]
+    monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: providers)
+    assert RGBTEngine(onnx_file).device == "cpu"
+
+
+def test_a_function_that_the_driver_lacks_names_the_bindings_to_install():
+    def missing(*_):
+        raise RuntimeError('Function "cuEventElapsedTime_v2" not found')
+
+    driver = type(cu)()
+    driver.api = SimpleNamespace(cuEventElapsedTime=missing)
+    with pytest.raises(BackendError, match="cuda-bindings<13"):
+        driver.EventElapsedTime(0, 0)

@@ -8,7 +8,10 @@ from onnx import numpy_helper
 from rgbt_deploy import ExportError, InputError, RGBTEngine, evaluate, export
 from rgbt_deploy.export import int8
 from rgbt_deploy.export.int8 import calibrate
-from rgbt_deploy.export.int8.calibrate import _best_limit
+from rgbt_deploy.export.int8.calibrate import _best_limit, _Magnitudes
+from rgbt_deploy.frames.probe import probe_pair
+from rgbt_deploy.runtime.describe import read_metadata
+from tests.datasets import BOX, one_pair
 from tests.shared import msrs_dataset, shared
 
 
@@ -44,6 +47,11 @@ def test_the_graph_has_tensorrts_form_and_the_loss_is_measured(labelled, fp16, t
             and scale.ndim == (node.input[0] in constants)
         )
     assert all(node.input[2] in constants for node in graph.graph.node if node.op_type == "Conv"), "biases stay float"
+    assert read_metadata(result.files["engine"]).spec.dtype == "float16"
+    scales = {node.input[0]: float(constants[node.input[1]]) for node in quantisers if node.input[0] not in constants}
+    joins = [node for node in graph.graph.node if node.op_type == "Concat" and node.output[0] in scales]
+    shared_inputs = [(scales[name], scales[node.output[0]]) for node in joins for name in node.input if name in scales]
+    assert len(shared_inputs) > 8 and all(first == second for first, second in shared_inputs)
 
     with RGBTEngine(result.files["onnx"], device="cpu") as engine:
         assert (engine.spec.size, engine.spec.batch, engine.spec.precision) == ((256, 320), 2, "int8")
@@ -64,6 +72,21 @@ def test_past_the_limit_nothing_is_written(tmp_path, monkeypatch):
     assert not (tmp_path / "out").exists()
 
 
+def test_data_in_which_the_model_finds_nothing_is_refused(tmp_path):
+    data = one_pair(tmp_path, {"labels/1.txt": BOX})
+    with pytest.raises(ExportError, match="finds next to nothing"):
+        export(shared("weights/best.pt"), int8=True, data=data, imgsz=64, output=tmp_path / "m")
+
+
+def test_the_check_refuses_boxes_that_are_far_off(trained_int8):
+    reference = read_metadata(trained_int8).reference
+    with RGBTEngine(trained_int8, device="cpu") as engine:
+        predictions = engine._outputs(probe_pair(engine.spec, reference.seed))[0]
+    assert reference.mismatch(predictions, "int8") is None
+    predictions[0] += 0.1 * predictions[2:4].max(0)
+    assert "boxes" in reference.mismatch(predictions, "int8")
+
+
 def test_it_needs_data_and_a_float32_source(small_onnx, tmp_path):
     with pytest.raises(InputError, match="--data"):
         export(small_onnx, int8=True, format="onnx", output=tmp_path)
@@ -73,8 +96,8 @@ def test_it_needs_data_and_a_float32_source(small_onnx, tmp_path):
 
 def test_one_outlier_is_clipped_but_a_real_tail_is_kept():
     values = np.abs(np.random.default_rng(0).normal(size=200_000))
-    assert _best_limit(values, np.array([6.0, 30.0]), share=0.001) < 8
-    assert _best_limit(values, np.full(2000, 30.0), share=1) == 30
+    assert _best_limit([_Magnitudes(values, np.array([6.0, 30.0]), share=0.001)]) < 8
+    assert _best_limit([_Magnitudes(values, np.full(2000, 30.0), share=1)]) == 30
 
 
 @pytest.mark.slow

@@ -40,6 +40,7 @@ def test_real_counts_are_stretched_between_the_percentiles_of_their_scene(name):
 
 @pytest.fixture(scope="module")
 def trained(tmp_path_factory):
+    pytest.importorskip("torch")
     path = tmp_path_factory.mktemp("trained") / "best.onnx"
     with RGBTEngine(export(shared("weights/best.pt"), imgsz=(480, 640), format="onnx", output=path).files["onnx"]) as e:
         yield e

@@ -158,13 +158,15 @@ def test_nvml_gives_what_the_card_supports(monkeypatch):
         raise real.NVMLError(real.NVML_ERROR_NOT_SUPPORTED)
 
     answers = {"HandleByPciBusId": "card", "PowerUsage": 250_000, "ClockInfo": 1800, "EnforcedPowerLimit": 300_000}
-    answers["CurrentClocksThrottleReasons"] = (
+    answers["CurrentClocksEventReasons"] = (
         real.nvmlClocksThrottleReasonSwPowerCap | real.nvmlClocksThrottleReasonGpuIdle
     )
     for name, value in answers.items():
         monkeypatch.setattr(real, f"nvmlDeviceGet{name}", lambda *_, value=value: value)
-    for name in ("Temperature", "MaxClockInfo"):
+    for name in ("TemperatureV", "MaxClockInfo"):
         monkeypatch.setattr(real, f"nvmlDeviceGet{name}", unsupported)
+    for name in ("Temperature", "CurrentClocksThrottleReasons"):
+        monkeypatch.delattr(real, f"nvmlDeviceGet{name}", raising=False)
     monkeypatch.setattr(real, "nvmlInit", lambda: None)
     monkeypatch.setattr(nvml, "cu", SimpleNamespace(DeviceGet=int, DeviceGetPCIBusId=lambda *_: b"0000:01:00.0\0"))
     assert nvml.Card(0).read() == Reading(250, None, 1800, ("power limit",))

@@ -102,7 +102,12 @@ def test_boxes_map_back_on_frames_of_other_sizes_and_shapes(trained):
 
 def test_narrow_16_bit_counts_keep_their_detail(trained):
     engine, rgb, ir = trained
-    assert iou_matrix(engine.infer(rgb, ir, conf=0.5).boxes, engine.infer(rgb, as_counts(ir)).boxes).max(1).min() > 0.9
+    counts = as_counts(ir)
+    low, high = np.percentile(counts, [0.1, 99.9])
+    stretched = np.rint(np.clip((counts - low) / (high - low), 0, 1) * 255).astype(np.uint8)
+    found = engine.infer(rgb, counts).boxes
+    assert iou_matrix(engine.infer(rgb, stretched, conf=0.5).boxes, found).max(1).min() > 0.98
+    assert iou_matrix(engine.infer(rgb, ir, conf=0.5).boxes, found).max(1).min() > 0.85
 
 
 def test_a_rig_lines_up_cameras_with_different_views(trained):

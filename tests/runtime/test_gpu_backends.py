@@ -2,13 +2,14 @@
 
 import ctypes
 import json
+import warnings
 from types import SimpleNamespace
 
 import numpy as np
 import onnxruntime
 import pytest
 
-from rgbt_deploy import BackendError, ModelFileError, RGBTEngine, export
+from rgbt_deploy import BackendError, ModelFileError, RGBTEngine, doctor, export
 from rgbt_deploy.export import tensorrt as building
 from rgbt_deploy.export.targets import builder_for
 from rgbt_deploy.nn.fusion import FUSIONS
@@ -18,7 +19,7 @@ from rgbt_deploy.runtime.trt import CLASSIC, TensorRT
 from tests.emulator.driver import ATTRIBUTES
 from tests.emulator.tensorrt import VERSIONS, fake_tensorrt
 from tests.models import narrow_model
-from tests.scenes import assert_matched, assert_same, frames
+from tests.scenes import as_counts, assert_matched, assert_same, frames
 from tests.shared import msrs_pair, shared
 
 pytestmark = pytest.mark.gpu
@@ -80,6 +81,7 @@ def test_the_tensorrt_adapter_fits_each_version(stand_in, small_onnx, tmp_path, 
     assert log.timings == [b"", b"timed"]
     mode = getattr(stand_in.NetworkDefinitionCreationFlag, "EXPLICIT_BATCH" if old else "STRONGLY_TYPED")
     assert log.network_flags == 1 << mode
+    assert log.previews == ({stand_in.PreviewFeature.PROFILE_SHARING_0806: True} if old else {})
     assert set(log.pinned) == ({stand_in.LayerType.SOFTMAX} if old else set()), "decoding stays float32"
     assert log.flags == ({stand_in.BuilderFlag.FP16, stand_in.BuilderFlag.OBEY_PRECISION_CONSTRAINTS} if old else set())
     with RGBTEngine(path) as engine:
@@ -91,6 +93,37 @@ def test_the_tensorrt_adapter_fits_each_version(stand_in, small_onnx, tmp_path, 
     monkeypatch.setitem(ATTRIBUTES, 76, 6)
     with pytest.raises(ModelFileError, match=r"built for Emulated GPU \(sm_89\).*sm_86.*rgbt-export"):
         RGBTEngine(path)
+
+
+def test_a_tensorrt_that_cannot_start_names_the_package_to_install(stand_in, small_onnx, tmp_path):
+    def failing(_logger):
+        raise TypeError("pybind11::init(): factory function returned nullptr")
+
+    stand_in.Builder = failing
+    with pytest.raises(BackendError, match="tensorrt-cu12"):
+        export(small_onnx, format="engine", output=tmp_path)
+
+
+@pytest.mark.parametrize("spoilt", [2, 1000])
+def test_graphs_are_captured_at_load_and_done_without_if_that_fails(native_file, emulated, caplog, monkeypatch, spoilt):
+    with RGBTEngine(native_file) as engine:
+        expected = engine.infer(*frames())
+    monkeypatch.setattr(emulated, "spoilt_captures", spoilt)
+    with RGBTEngine(native_file) as engine:
+        before = emulated.calls.copy()
+        assert_same(engine.infer(*frames()), expected)
+        engine.infer_batch([frames()[0]] * 2, [as_counts(frames()[1])] * 2)
+    calls = emulated.calls - before
+    assert calls["StreamBeginCapture"] == 0 and calls["GraphLaunch"] == (2 if spoilt == 2 else 0)
+    assert ("without a CUDA graph" in caplog.text) == (spoilt > 2)
+
+
+def test_doctor_tries_the_gpu(emulated, monkeypatch):
+    assert "sm_89" in doctor._gpu()
+    monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: ["CUDAExecutionProvider"])
+    with pytest.raises(BackendError, match=r"onnxruntime-gpu\[cuda,cudnn\]"), warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        doctor._onnx_on_gpu()
 
 
 def test_a_dla_plan_runs_outside_a_graph(stand_in, small_onnx, tmp_path, emulated):

@@ -21,6 +21,7 @@ from rgbt_deploy.runtime.engine import RGBTEngine
 
 CALIBRATION_PAIRS, SENSITIVITY_PAIRS, VALIDATION_PAIRS = 64, 6, 500
 _STEPS = (0.9, 0.8, 0.7, 0.55, 0.4, 0.25)  # shares of the quantisable work, tried in turn
+_LEAST_AP = 0.02
 _SURE, _UNSURE = 0.5, 0.1
 
 
@@ -42,7 +43,7 @@ def _labelled_by(engine: RGBTEngine, dataset: Dataset) -> Dataset:
             f"{dataset.root} has no labels and the model finds no object in it, so what INT8 costs cannot be measured. "
             "Pass --data with pairs that show its objects."
         )
-    return replace(dataset, class_names=engine.class_names, splits={"val": samples}, labels_on="rgb")
+    return replace(dataset, class_names=engine.class_names, class_ids=(), splits={"val": samples}, labels_on="rgb")
 
 
 def _open(source: Source, folder: str) -> RGBTEngine:
@@ -87,6 +88,11 @@ def quantise(
         measure = (
             f"AP on {len(held)} labelled pairs" if labelled else f"AP50 against the float model on {len(held)} pairs"
         )
+        if baseline < _LEAST_AP:
+            raise ExportError(
+                f"The float model finds next to nothing in {dataset.root} ({measure}: {baseline:.4f}), so what INT8 "
+                "costs cannot be measured. Pass --data with pairs that show its objects, and check --imgsz and --rig."
+            )
 
         layers = quantisable_layers(graph)
         limits = clip_limits(graph, layers, [partial(inputs, sample) for sample in _spaced(samples, CALIBRATION_PAIRS)])

@@ -1,7 +1,8 @@
 """What real frames say about a network: where to clip each tensor, and which layers INT8 harms most."""
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
@@ -12,6 +13,7 @@ from rgbt_deploy.runtime.backends.onnxruntime import import_onnxruntime
 Inputs = dict[str, np.ndarray]
 
 _SAMPLED = 4096  # values kept of each tensor and frame, besides its largest
+_ONLY_MOVE = ("Concat", "Split", "Slice", "Resize", "MaxPool")
 _GROUPS = 48  # of neighbouring layers, tried one by one; a fixed number keeps the time linear in the network's size
 
 
@@ -24,16 +26,39 @@ def runner(model: onnx.ModelProto) -> Callable[[Inputs], list[Any]]:
     return lambda inputs: session.run(None, inputs)
 
 
-def _best_limit(bulk: np.ndarray, peaks: np.ndarray, share: float) -> float:
-    """The clip with the least squared error. `bulk` is a `share` of all values; `peaks` are all the largest."""
-    limits = max(float(peaks.max()), 1e-4) * np.geomspace(1, 1 / 16, 25)
-    bulk = bulk[bulk < peaks.min()]
+class _Magnitudes(NamedTuple):
+    """Of one tensor over the calibration frames."""
 
-    def error(values: np.ndarray, limit: float) -> float:
-        step = limit / LEVELS
-        return float(np.square(np.minimum(np.rint(values / step), LEVELS) * step - values).sum())
+    bulk: np.ndarray  # a `share` of all the values
+    peaks: np.ndarray  # all the largest
+    share: float
 
-    return float(min(limits, key=lambda limit: error(bulk, limit) / share + error(peaks, limit)))
+    def error(self, limit: float) -> float:
+        def squared(values: np.ndarray) -> float:
+            step = limit / LEVELS
+            return float(np.square(np.minimum(np.rint(values / step), LEVELS) * step - values).sum())
+
+        return squared(self.bulk[self.bulk < self.peaks.min()]) / self.share + squared(self.peaks)
+
+
+def _best_limit(tensors: Sequence[_Magnitudes]) -> float:
+    """The one clip that gives these tensors the least squared error."""
+    limits = max(1e-4, *(float(each.peaks.max()) for each in tensors)) * np.geomspace(1, 1 / 16, 25)
+    return float(min(limits, key=lambda limit: sum(each.error(limit) for each in tensors)))
+
+
+def sharing_scales(graph: onnx.GraphProto, names: Sequence[str]) -> list[list[str]]:
+    """The tensors in groups that hold the same values, only moved. With one scale, a layer writes int8 just once."""
+    group_of: dict[str, set[str]] = {}
+    for node in graph.node:
+        if node.op_type in _ONLY_MOVE:
+            tensors = [*(node.input if node.op_type == "Concat" else node.input[:1]), *node.output]
+            group = set(tensors).union(*(group_of.get(name, ()) for name in tensors))
+            group_of |= dict.fromkeys(group, group)
+    groups = defaultdict(list)
+    for name in names:
+        groups[min(group_of.get(name, [name]))].append(name)
+    return list(groups.values())
 
 
 def clip_limits(
@@ -55,11 +80,15 @@ def clip_limits(
             bulk[name].append(sample)
             peaks[name].append(values[values >= sample.max()])
             sizes[name] = values.size
-    limits = dict.fromkeys(images, 1.0)
-    for name in names:
+
+    def magnitudes(name: str) -> _Magnitudes:
         tail = np.concatenate(peaks[name])
         floor = max(part.min() for part in peaks[name])  # above which every frame's values are complete
-        limits[name] = _best_limit(np.concatenate(bulk[name]), tail[tail >= floor], _SAMPLED / sizes[name])
+        return _Magnitudes(np.concatenate(bulk[name]), tail[tail >= floor], _SAMPLED / sizes[name])
+
+    limits = dict.fromkeys(images, 1.0)
+    for group in sharing_scales(model.graph, names):
+        limits |= dict.fromkeys(group, _best_limit([magnitudes(name) for name in group]))
     return limits
 
 

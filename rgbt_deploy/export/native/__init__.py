@@ -7,7 +7,7 @@ import re
 from dataclasses import replace
 from functools import partial
 
-from rgbt_deploy.errors import BackendError, InputError
+from rgbt_deploy.errors import BackendError, ExportError, InputError
 from rgbt_deploy.export.native.compiler import compile_sources
 from rgbt_deploy.export.native.gpus import KNOWN_GPUS
 from rgbt_deploy.export.native.lower import lower
@@ -71,9 +71,13 @@ def _planner(source: Source, float_type: str, gpu: GPU) -> Planner:
 
 def build_engine(gpu: GPU, tuned: bool, source: Source, notes: list[str] | None = None) -> bytes:
     given = source.metadata.spec
+    overflows = source.metadata.reference.overflows_float16
+    if given.int8 and overflows:
+        raise ExportError(
+            f"This {given.model} overflows in float16, which a native INT8 engine uses. Leave out --int8."
+        )
     planner = _planner(source, "float16" if given.int8 else given.dtype, gpu)
     spec, network, pipeline = planner.spec, planner.network, compile_pipeline(gpu.arch)
-    overflows = not source.metadata.reference.noise  # in float16
     if notes is not None and spec.dtype == "float32" and not overflows:
         gain = planner.cycles() / _planner(source, "float16", gpu).cycles()
         notes.append(

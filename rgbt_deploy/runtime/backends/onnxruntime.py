@@ -1,12 +1,13 @@
 """ONNX files, run by ONNX Runtime on the CPU, or on its CUDA provider between our own kernels."""
 
 import os
+import re
 from collections.abc import Callable
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from rgbt_deploy.errors import BackendError, GPUError, ModelFileError, require
-from rgbt_deploy.files import EXPORT_FILE, read_limited
+from rgbt_deploy.files import EXPORT_FILE, PathLike, read_limited
 from rgbt_deploy.runtime.backends import Loaded, Request
 from rgbt_deploy.runtime.host import HostPipeline
 from rgbt_deploy.runtime.metadata import ONNX_KEY, Metadata
@@ -23,20 +24,50 @@ def import_onnxruntime(purpose: str) -> ModuleType:
     return require("onnxruntime", purpose, "cpu")
 
 
-def _session(ort: Any, data: bytes, request: Request, provider: Any) -> tuple[Any, Metadata]:
+def _session(ort: Any, data: bytes, path: PathLike, provider: Any) -> Any:
     options = ort.SessionOptions()
     options.log_severity_level = 4  # its errors reach the user as ours
     # Between calls its idle workers would spin on the cores that preprocessing and the caller need.
     options.add_session_config_entry("session.force_spinning_stop", "1")
     try:
-        session = ort.InferenceSession(data, options, providers=[provider], enable_fallback=0)
+        return ort.InferenceSession(data, options, providers=[provider], enable_fallback=0)
     except Exception as error:  # its exception classes share no base but this
-        if provider[0] == _CUDA and "CUDA" in str(error).upper():
+        if provider[0] == _CUDA and re.search("(?i)cuda|cudnn|cublas", str(error)):
             raise _no_cuda(str(error)) from error
         raise ModelFileError(
-            f"{request.path} is not a whole ONNX model ({error}). If it was cut off, copy or export it again."
+            f"{path} is not a whole ONNX model ({error}). If it was cut off, copy or export it again."
         ) from error
-    return session, Metadata.from_json(session.get_modelmeta().custom_metadata_map.get(ONNX_KEY), request.path)
+
+
+def cpu_session(ort: Any, data: bytes, path: PathLike) -> Any:
+    return _session(ort, data, path, ("CPUExecutionProvider", {}))
+
+
+def cuda_session(ort: Any, data: bytes, path: PathLike, settings: dict[str, Any]) -> Any:
+    if _CUDA not in ort.get_available_providers():
+        raise _no_cuda("this build has no CUDA provider")
+    if hasattr(ort, "preload_dlls"):  # from 1.21: finds CUDA and cuDNN where pip put them
+        ort.preload_dlls()
+    session = _session(ort, data, path, (_CUDA, settings))
+    if _CUDA not in session.get_providers():
+        raise _no_cuda("its CUDA provider did not start")
+    return session
+
+
+def _metadata(session: Any, path: PathLike) -> Metadata:
+    return Metadata.from_json(session.get_modelmeta().custom_metadata_map.get(ONNX_KEY), path)
+
+
+def _has_gpu() -> bool:
+    """Whether there is a driver with a GPU. If only the bindings are missing, that is for the user to hear."""
+    from rgbt_deploy.runtime.cuda.device import describe_gpu
+
+    try:
+        return bool(describe_gpu())
+    except BackendError as error:
+        if isinstance(error.__cause__, ImportError):
+            raise
+        return False
 
 
 def _no_cuda(cause: str) -> BackendError:
@@ -50,8 +81,9 @@ def load(request: Request) -> Loaded:
     data = read_limited(request.path, EXPORT_FILE)
     ort = import_onnxruntime(f"Running {request.path}")
     has_cuda = _CUDA in ort.get_available_providers()
-    if request.device == "cpu" or (request.device == "auto" and not has_cuda):
-        session, metadata = _session(ort, data, request, ("CPUExecutionProvider", {}))
+    if request.device == "cpu" or (request.device == "auto" and not (has_cuda and _has_gpu())):
+        session = cpu_session(ort, data, request.path)
+        metadata = _metadata(session, request.path)
         pipeline = HostPipeline(metadata.spec, lambda inputs: session.run(None, inputs))
         return Loaded(metadata.spec, pipeline, metadata.reference)
     if not has_cuda:
@@ -67,12 +99,9 @@ def _load_on_gpu(ort: Any, data: bytes, request: Request, device: "Device") -> L
     from rgbt_deploy.runtime.gpu import GPUPipeline
     from rgbt_deploy.runtime.network import Tensor, planar_network
 
-    if hasattr(ort, "preload_dlls"):  # from 1.21: finds CUDA and cuDNN where pip put them
-        ort.preload_dlls()
     settings = {"device_id": device.ordinal, "user_compute_stream": str(int(device.stream)), "use_tf32": 0}
-    session, metadata = _session(ort, data, request, (_CUDA, settings))
-    if _CUDA not in session.get_providers():
-        raise _no_cuda("its CUDA provider did not start")
+    session = cuda_session(ort, data, request.path, settings)
+    metadata = _metadata(session, request.path)
     run_options = ort.RunOptions()
     run_options.add_run_config_entry("disable_synchronize_execution_providers", "1")
 

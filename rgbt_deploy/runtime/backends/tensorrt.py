@@ -11,7 +11,7 @@ from rgbt_deploy.runtime.cuda.device import Device
 from rgbt_deploy.runtime.cuda.driver import cu
 from rgbt_deploy.runtime.gpu import GPUPipeline
 from rgbt_deploy.runtime.network import Tensor, planar_network
-from rgbt_deploy.runtime.trt import find_tensorrt, plan_metadata
+from rgbt_deploy.runtime.trt import TURING, find_tensorrt, plan_metadata
 
 
 def _drop(objects: list[Any]) -> None:
@@ -35,12 +35,13 @@ def load(request: Request) -> Loaded:
 
     with Device(request.ordinal).opening() as device:
         gpu, stream = device.gpu, device.stream
-        if built.get("arch") not in (None, gpu.arch) or not trt.runs_on(gpu.arch):
-            target = f"{built.get('gpu')} (sm_{built['arch']})" if built.get("arch") else "RTX GPUs"
+        suits = built["arch"] == gpu.arch if built.get("arch") else gpu.arch > TURING
+        if not (suits and trt.runs_on(gpu.arch)):
+            target = f"{built.get('gpu')} (sm_{built['arch']})" if built.get("arch") else "RTX GPUs after Turing"
             raise ModelFileError(
                 f"{path} was built for {target}, but this GPU is {gpu.name} (sm_{gpu.arch}). Rebuild it here: {rebuild}"
             )
-        held = [trt.api.Runtime(trt.logger)]
+        held = [trt.create("Runtime")]
         device.on_close(_drop, held)
         if built.get("dla") is not None:
             held[0].DLA_core = built["dla"]
@@ -52,7 +53,7 @@ def load(request: Request) -> Loaded:
 
         def bind(tensors: dict[str, Tensor]) -> Callable[[], None]:
             index = len(held)  # a context per batch size, since a captured graph fixes its context's shapes
-            held.append(context := held[1].create_execution_context())
+            held.append(context := trt.new_context(held[1]))
             bound = context is not None and all(
                 (not spec.channels(name) or context.set_input_shape(name, tensor.shape))
                 and context.set_tensor_address(name, tensor.address)

@@ -39,15 +39,17 @@ class Card:
             return None
 
     def _get(self, name: str, *arguments: int) -> Any:
-        return self._handle and self._attempt(
-            lambda: getattr(self._nvml, f"nvmlDeviceGet{name}")(self._handle, *arguments)
-        )
+        query = self._handle and getattr(self._nvml, f"nvmlDeviceGet{name}", None)
+        return query and self._attempt(lambda: query(self._handle, *arguments))
 
     def describe(self) -> dict[str, Any]:
         milliwatts = self._get("EnforcedPowerLimit")
         return {"power_mode": milliwatts and f"{milliwatts / 1e3:.0f}W", "gpu_max_mhz": self._get("MaxClockInfo", 1)}
 
     def read(self) -> Reading:
-        milliwatts, reasons = self._get("PowerUsage"), self._get("CurrentClocksThrottleReasons") or 0
+        # CUDA 14 drops the older name of each of these two, and older drivers lack the newer.
+        reasons = self._get("CurrentClocksEventReasons") or self._get("CurrentClocksThrottleReasons") or 0
+        celsius = self._get("TemperatureV", 0) or self._get("Temperature", 0)
+        milliwatts = self._get("PowerUsage")
         causes = tuple(cause for bit, cause in _THROTTLES.items() if reasons & bit)
-        return Reading(milliwatts and milliwatts / 1e3, self._get("Temperature", 0), self._get("ClockInfo", 1), causes)
+        return Reading(milliwatts and milliwatts / 1e3, celsius, self._get("ClockInfo", 1), causes)

@@ -1,7 +1,10 @@
 """One engine's hold on a GPU: its stream, and everything that it must free."""
 
 import ctypes
+import gc
 import itertools
+import logging
+import time
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -15,6 +18,7 @@ from rgbt_deploy.runtime.cuda.driver import cu
 _NON_BLOCKING = 1  # CU_STREAM_NON_BLOCKING: the default stream, which other libraries use, does not hold ours up
 _NO_TIMING = 2  # CU_EVENT_DISABLE_TIMING
 _PORTABLE_AND_MAPPED = 3  # CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP
+_CAPTURE_ATTEMPTS = 5
 
 Pointer, Int = ctypes.c_ulonglong, ctypes.c_int
 
@@ -156,9 +160,29 @@ class Device:
         return module
 
     def capture(self, enqueue: Callable[[], Any]) -> Callable[[], Any]:
-        """What `enqueue` puts on the stream, as a function that launches it as one graph."""
+        """What `enqueue` puts on the stream, as a function that launches it as one graph.
+
+        Anything that synchronises the device spoils a capture, even on another thread. If that keeps happening, the
+        work goes without a graph.
+        """
+        collecting = gc.isenabled()
+        gc.disable()  # freeing a pinned array synchronises
+        try:
+            for attempt in range(_CAPTURE_ATTEMPTS):
+                try:
+                    return self._capture(enqueue)
+                except GPUError as error:
+                    cause = error
+                    time.sleep(0.01 * attempt)
+        finally:
+            if collecting:
+                gc.enable()
+        logging.getLogger("rgbt_deploy").warning("Running without a CUDA graph, and slower: %s", cause)
+        return enqueue
+
+    def _capture(self, enqueue: Callable[[], Any]) -> Callable[[], Any]:
         stream = self.stream
-        # Thread-local, so that other threads' CUDA calls neither fail nor break the capture.
+        # Thread-local, so that other threads may go on allocating and launching.
         cu.StreamBeginCapture(stream, cu.api.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_THREAD_LOCAL)
         try:
             enqueue()

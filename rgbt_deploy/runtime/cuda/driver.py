@@ -26,7 +26,13 @@ class _Driver:
         function = getattr(self.api, f"cu{name}")
 
         def call(*arguments: Any) -> Any:
-            returned = function(*arguments)
+            try:
+                returned = function(*arguments)
+            except RuntimeError as error:  # what the bindings raise for a function that the driver lacks
+                raise BackendError(
+                    f"This driver is too old for these CUDA bindings ({error}). Upgrade it, or run: "
+                    "pip install 'cuda-bindings<13'"
+                ) from error
             if returned[0]:
                 raise GPUError(_explain(name, returned[0].name))
             return returned[1] if len(returned) == 2 else returned[1:]
@@ -38,6 +44,8 @@ class _Driver:
 def _explain(call: str, error: str) -> str:
     if error == "CUDA_ERROR_OUT_OF_MEMORY":
         return f"The GPU is out of memory (cu{call}). Close other engines, or export with a smaller batch or imgsz."
+    if "STREAM_CAPTURE" in error:
+        return f"cu{call} failed with {error}: the device was synchronised while a graph was being captured."
     return f"cu{call} failed with {error}. CUDA does not recover from a fault: restart the process."
 
 

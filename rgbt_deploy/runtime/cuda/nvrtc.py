@@ -24,10 +24,14 @@ class Cubin(NamedTuple):
 
 @cache
 def _library(prefer_cuda12: bool) -> ctypes.CDLL:
-    wheels = metadata.distributions(name="nvidia-cuda-nvrtc-cu12") if prefer_cuda12 else []
-    for file in (file for wheel in wheels for file in wheel.files or []):
-        if file.name == "libnvrtc.so.12":
-            return ctypes.CDLL(str(file.locate()))
+    # By its path: once one version is loaded, a search would find that one again.
+    package, name = (
+        ("nvidia-cuda-nvrtc-cu12", "libnvrtc.so.12") if prefer_cuda12 else ("nvidia-cuda-nvrtc", "libnvrtc.so.13")
+    )
+    for wheel in metadata.distributions(name=package):
+        for file in wheel.files or []:
+            if file.name == name:
+                return ctypes.CDLL(str(file.locate()))
     pathfinder = require("cuda.pathfinder", "Compiling the GPU kernels", "cuda")
     try:
         return ctypes.CDLL(pathfinder.load_nvidia_dynamic_lib("nvrtc").abs_path)
@@ -59,7 +63,8 @@ def compile_cubin(source: str, arch: int, options: Sequence[str]) -> Cubin:
         log = fetch("ProgramLog").rstrip(b"\0\n").decode(errors="replace")
         if failed:
             raise BackendError(
-                f"NVRTC {major}.{minor} cannot compile for sm_{arch}: {log}. Install one that knows this GPU."
+                f"NVRTC {major}.{minor} cannot compile for sm_{arch}: {log}. Install one that knows this GPU, "
+                "such as CUDA 13's: pip install nvidia-cuda-nvrtc"
             )
         return Cubin(fetch("CUBIN"), major, log)
     finally:
