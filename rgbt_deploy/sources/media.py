@@ -19,6 +19,8 @@ OPEN_SECONDS, READ_SECONDS = 15, 5
 _LIVE_OPTIONS = {"analyzeduration": "200000", "fpsprobesize": "0", "rtsp_flags": "prefer_tcp"}
 # An AVI's frames have no times. Unless they are read by its index, those after a damaged stretch take the lost ones'.
 _FILE_OPTIONS = {"fflags": "+sortdts"}
+# Before version 19, PyAV refuses a file whose title is not UTF-8, unless told otherwise.
+_ANY_TITLE: dict[str, Any] = {"metadata_errors": "replace"} if int(av.__version__.split(".")[0]) < 19 else {}
 _WAITED = 0.002  # seconds: a packet that takes longer to read was not already queued
 
 
@@ -53,7 +55,7 @@ class Media:
         options = _LIVE_OPTIONS if address.live else _FILE_OPTIONS
         timeout = None if address.kind == "video" else (OPEN_SECONDS, READ_SECONDS)
         try:
-            self._container = av.open(target, container_options=options, timeout=timeout, metadata_errors="replace")
+            self._container = av.open(target, container_options=options, timeout=timeout, **_ANY_TITLE)
         except av.FFmpegError as error:  # its text has the whole URL, and so the password
             raise self._cannot_open(error.strerror) from None
         try:

@@ -123,7 +123,8 @@ class Video:
         self._stream = self._container.add_stream("libx264", rate, {"preset": "ultrafast", "tune": "zerolatency"})
         shrink = min(4096 / max(height, width), 1)
         self._size = max(int(width * shrink) // 2 * 2, 2), max(int(height * shrink) // 2 * 2, 2)  # as 4:2:0 needs
-        self._stream.width, self._stream.height = self._size
+        encoder = self._stream.codec_context
+        encoder.width, encoder.height = self._size
 
     def _live_slot(self, captured: float) -> int:
         """Live pairs come unevenly, and play in real time. An outage is cut to a second."""

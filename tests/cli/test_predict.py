@@ -181,7 +181,7 @@ def test_an_interrupted_run_leaves_the_earlier_whole_files(predict, monkeypatch)
     assert len(read_video("out/a_boxes.mp4")) == len(lines("out/found.jsonl")) == 20
     assert len(read_video("out/a_boxes.unfinished.mp4")) == len(lines("out/found.unfinished.jsonl")) == 5
     with av.open("out/a_boxes.mp4") as video:  # what browsers play
-        assert (video.streams.video[0].name, video.streams.video[0].pix_fmt) == ("h264", "yuv420p")
+        assert (video.streams.video[0].name, video.streams.video[0].codec_context.pix_fmt) == ("h264", "yuv420p")
 
 
 def test_a_full_standard_output_is_one_message(predict, onnx_file):

@@ -1,6 +1,7 @@
 import struct
 import weakref
 
+import av
 import cv2
 import numpy as np
 import pytest
@@ -103,3 +104,15 @@ def test_a_16_bit_video_keeps_its_counts(tmp_path):
         writer.write(frame)
     writer.release()
     np.testing.assert_array_equal([pair.ir for pair in open_source(ir=path)], counts)
+
+
+def test_a_video_with_a_latin_1_title_opens(tmp_path):
+    path = tmp_path / "a.avi"
+    with av.open(str(path), "w") as container:
+        container.metadata["title"] = "cafe!"
+        stream = container.add_stream("ffv1", 30)
+        stream.codec_context.width = stream.codec_context.height = 64
+        container.mux(stream.encode(av.VideoFrame.from_ndarray(np.zeros((64, 64, 3), np.uint8), "bgr24")))
+    path.write_bytes(path.read_bytes().replace(b"cafe!", b"caf\xe9!"))
+    with open_source(path) as source:
+        assert [pair.rgb.shape for pair in source] == [(64, 64, 3)]

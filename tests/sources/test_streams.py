@@ -26,7 +26,7 @@ def h264_camera(rate, start):
         options = {"flush_packets": "1", "max_delay": "0"}
         with suppress(OSError), connection, av.open(connection.makefile("wb", 0), "w", "mpegts", options) as out:
             stream = out.add_stream("libx264", rate, {"tune": "zerolatency", "preset": "ultrafast", "g": "9"})
-            stream.height, stream.width = SIZE
+            stream.codec_context.height, stream.codec_context.width = SIZE
             for index in itertools.count(int((time.monotonic() - start) * rate) + 1):
                 if stopping.wait(start + index / rate - time.monotonic()):
                     return
