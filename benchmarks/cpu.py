@@ -17,10 +17,10 @@ import onnxruntime
 
 from benchmarks.gpu import DATA, RIG
 from rgbt_deploy import RGBTEngine, evaluate, export
+from rgbt_deploy.bench.machine import Machine
 from rgbt_deploy.files import write_json
 from rgbt_deploy.frames.images import read_image
 from rgbt_deploy.frames.pair import make_pair, network_inputs
-from rgbt_deploy.runtime.bench.machine import Machine
 
 TARGET = 1.1  # infer on an .onnx, over the bare ONNX Runtime call
 INT8_TARGET = 1.6  # infer in float32 and ONNX Runtime, over INT8 in OpenVINO

@@ -21,15 +21,15 @@ import torch
 
 from benchmarks.baselines import WAYS, Baseline
 from rgbt_deploy import BackendError, RGBTEngine, Rig, build_model, export, load_model
+from rgbt_deploy.bench.latency import measure, time_calls
+from rgbt_deploy.bench.machine import Machine
+from rgbt_deploy.bench.run import benchmark
 from rgbt_deploy.files import write_json
 from rgbt_deploy.frames.images import read_image
 from rgbt_deploy.frames.pair import make_pair, network_inputs
 from rgbt_deploy.frames.probe import probe_frames
 from rgbt_deploy.runtime.backends.pytorch import host_network
-from rgbt_deploy.runtime.bench.machine import Machine
-from rgbt_deploy.runtime.bench.run import benchmark
 from rgbt_deploy.runtime.describe import describe_file
-from rgbt_deploy.runtime.latency import measure, time_calls
 from rgbt_deploy.runtime.nms import Selection
 from tests.models import enliven
 

@@ -21,8 +21,8 @@ import numpy as np
 
 from benchmarks.gpu import RIG
 from rgbt_deploy import RGBTEngine, export
+from rgbt_deploy.bench.machine import Machine
 from rgbt_deploy.files import write_json
-from rgbt_deploy.runtime.bench.machine import Machine
 from tests.emulator.driver import Driver
 from tests.models import small_model
 

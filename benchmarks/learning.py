@@ -14,14 +14,14 @@ from pathlib import Path
 
 import torch
 
+from benchmarks.task_scenes import write_task_scenes
 from rgbt_deploy import evaluate, export, save_model, train
 from rgbt_deploy.data.synthetic import CLASS_NAMES, write_scenes
-from rgbt_deploy.data.synthetic_tasks import write_task_scenes
 from rgbt_deploy.files import write_json
 from rgbt_deploy.nn.build import build
 from rgbt_deploy.nn.fusion import FUSIONS
 from rgbt_deploy.nn.joins import JOINS
-from rgbt_deploy.spec import TASKS
+from rgbt_deploy.spec.model import TASKS
 from rgbt_deploy.training.loss import loss_for
 from rgbt_deploy.training.settings import Settings
 from tests.models import NETWORKS, narrow_config

@@ -16,7 +16,7 @@ from rgbt_deploy.data.dataset import describe, open_dataset
 from rgbt_deploy.data.splits import with_train_and_val
 from rgbt_deploy.data.synthetic import write_scenes
 from rgbt_deploy.files import write_json
-from rgbt_deploy.spec import ModelSpec, Port
+from rgbt_deploy.spec.model import ModelSpec, Port
 from rgbt_deploy.training.frames import Frames
 
 CACHE = 0.5e9

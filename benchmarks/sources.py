@@ -17,7 +17,7 @@ import psutil
 
 from rgbt_deploy import RGBTEngine, detect, open_source
 from rgbt_deploy.files import write_json
-from rgbt_deploy.sources.outputs import JsonLines, Video
+from rgbt_deploy.prediction.outputs import JsonLines, Video
 from tests.cameras import write_video
 from tests.rigs import aligned_pairs
 from tests.shared import shared

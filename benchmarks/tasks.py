@@ -23,7 +23,7 @@ from rgbt_deploy import RGBTEngine, Segments, build_model, export
 from rgbt_deploy.files import write_json
 from rgbt_deploy.frames.images import write_image
 from rgbt_deploy.frames.probe import probe_frames
-from rgbt_deploy.spec import TASKS
+from rgbt_deploy.spec.model import TASKS
 
 CASES = {"360x640, 10 objects": ((360, 640), 10), "2160x3840, 300 objects": ((2160, 3840), 300)}
 

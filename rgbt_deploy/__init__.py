@@ -15,39 +15,40 @@ from rgbt_deploy.errors import (
 
 # A function named like its subpackage must be bound after that subpackage is imported, so it cannot be lazy.
 from rgbt_deploy.export import export
+from rgbt_deploy.version import __version__
 
 if TYPE_CHECKING:
     from rgbt_deploy.evaluation.evaluate import evaluate
-    from rgbt_deploy.frames.rig import Rig
-    from rgbt_deploy.frames.thermal import ThermalMapping
     from rgbt_deploy.nn.build import build_model
+    from rgbt_deploy.prediction.detection import detect, source_for
     from rgbt_deploy.registration import register
     from rgbt_deploy.runtime.engine import RGBTEngine
     from rgbt_deploy.runtime.masks import Segments
     from rgbt_deploy.runtime.results import Detections
     from rgbt_deploy.runtime.tasks import Classification, Poses
-    from rgbt_deploy.sources import detect, open_source, source_for
+    from rgbt_deploy.sources import open_source
+    from rgbt_deploy.spec.rig import Rig
+    from rgbt_deploy.spec.thermal import ThermalMapping
     from rgbt_deploy.training.train import train
     from rgbt_deploy.weights.checkpoint import load_model, save_model
 
-__version__ = "0.1.0"
 
 _LAZY = {
     "Classification": "runtime.tasks",
     "Detections": "runtime.results",
     "Poses": "runtime.tasks",
     "RGBTEngine": "runtime.engine",
-    "Rig": "frames.rig",
+    "Rig": "spec.rig",
     "Segments": "runtime.masks",
-    "ThermalMapping": "frames.thermal",
+    "ThermalMapping": "spec.thermal",
     "build_model": "nn.build",
-    "detect": "sources",
+    "detect": "prediction.detection",
     "evaluate": "evaluation.evaluate",
     "load_model": "weights.checkpoint",
     "open_source": "sources",
     "register": "registration",
     "save_model": "weights.checkpoint",
-    "source_for": "sources",
+    "source_for": "prediction.detection",
     "train": "training.train",
 }
 
@@ -66,6 +67,7 @@ __all__ = [
     "Rig",
     "Segments",
     "ThermalMapping",
+    "__version__",
     "build_model",
     "detect",
     "evaluate",

@@ -3,8 +3,8 @@
 import sys
 from importlib import import_module
 
-from rgbt_deploy import __version__
 from rgbt_deploy.cli.common import run
+from rgbt_deploy.version import __version__
 
 COMMANDS = ("export", "predict", "bench", "train", "val", "register", "demo", "doctor", "info")
 

@@ -1,9 +1,5 @@
 """Every error that this package raises on purpose. A message names the cause and the remedy."""
 
-from importlib import import_module
-from pathlib import Path
-from types import ModuleType
-
 
 class RGBTError(Exception):
     """The base of all our errors."""
@@ -35,29 +31,3 @@ class BackendError(RGBTError):
 
 class GPUError(RGBTError):
     """The CUDA driver reported a fault."""
-
-
-_PACKAGES = {
-    "cpu": "onnxruntime",
-    "cuda": "cuda-bindings nvidia-cuda-nvrtc-cu12",
-    "openvino": "openvino",
-    "tensorrt": "tensorrt",
-    "train": "torch onnxscript huggingface-hub scipy",
-}
-
-
-def install_hint(group: str) -> str:
-    """Names the packages and not our extra, since asking pip for an extra would also replace a Jetson's OpenCV."""
-    if group in ("cuda", "tensorrt") and Path("/etc/nv_tegra_release").exists():
-        return "On a Jetson, run: pip install -r requirements/jetpack6.txt (or jetpack7.txt), as docs/jetson.md says."
-    return f"Install it with: pip install {_PACKAGES[group]}"
-
-
-def require(module: str, purpose: str, group: str) -> ModuleType:
-    """Import an optional dependency, or say how to install it."""
-    try:
-        return import_module(module)
-    except ImportError as error:
-        raise BackendError(
-            f"{purpose} needs {module}, which cannot be imported ({error}). {install_hint(group)}"
-        ) from error

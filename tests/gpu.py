@@ -9,7 +9,7 @@ from rgbt_deploy.runtime.cuda.device import Device
 from rgbt_deploy.runtime.cuda.driver import cu
 from rgbt_deploy.runtime.gpu import GPUPipeline
 from rgbt_deploy.runtime.network import DeviceNetwork
-from rgbt_deploy.spec import ModelSpec, Port
+from rgbt_deploy.spec.model import ModelSpec, Port
 
 
 class DeviceArray:

@@ -9,10 +9,10 @@ import cv2
 import pytest
 
 import rgbt_deploy
+from benchmarks.task_scenes import write_task_scenes
 from rgbt_deploy import export, save_model
 from rgbt_deploy.data.dataset import open_dataset
 from rgbt_deploy.data.synthetic import make_scene, write_scenes
-from rgbt_deploy.data.synthetic_tasks import write_task_scenes
 from tests.commands import run_command
 from tests.models import lively_model
 from tests.shared import ROOT

@@ -30,8 +30,8 @@ def command(
     rig: common.RigFile = None,
 ) -> None:
     """Measure latency from host frames to host boxes, back to back and at a camera's pace."""
-    from rgbt_deploy.runtime.bench import report
-    from rgbt_deploy.runtime.bench.run import benchmark
+    from rgbt_deploy.bench import report
+    from rgbt_deploy.bench.run import benchmark
 
     if not weights and not merge:
         raise InputError("There is nothing to measure. Pass --weights MODEL, or --merge with earlier results.")

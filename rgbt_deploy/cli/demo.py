@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 from rgbt_deploy.cli import common
-from rgbt_deploy.errors import InputError, require
+from rgbt_deploy.errors import InputError
+from rgbt_deploy.machine import require
 
 if TYPE_CHECKING:
     from rgbt_deploy.runtime.engine import RGBTEngine
@@ -41,10 +42,13 @@ def command(
 ) -> None:
     """Generate day and night scenes, train a small model on them, export it, detect, and time it. No downloads."""
     torch = require("torch", "The demo", "train")
-    from rgbt_deploy import RGBTEngine, evaluate, export, train
+    from rgbt_deploy.bench.latency import measure
     from rgbt_deploy.data.synthetic import make_scene, write_scenes
+    from rgbt_deploy.evaluation.evaluate import evaluate
+    from rgbt_deploy.export import export
     from rgbt_deploy.runtime.backends.onnxruntime import import_onnxruntime
-    from rgbt_deploy.runtime.latency import measure
+    from rgbt_deploy.runtime.engine import RGBTEngine
+    from rgbt_deploy.training.train import train
 
     import_onnxruntime("The demo")
 

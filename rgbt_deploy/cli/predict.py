@@ -46,11 +46,11 @@ def command(
     modality: common.Modality = None,
 ) -> None:
     """Detect objects in a pair of images, two folders, two videos or two cameras."""
-    from rgbt_deploy.cli.predict_features import with_features
-    from rgbt_deploy.cli.predict_loop import open_outputs, run_loop
+    from rgbt_deploy.prediction.detection import detect, source_for
+    from rgbt_deploy.prediction.loop import open_outputs, run_loop
+    from rgbt_deploy.prediction.with_features import with_features
     from rgbt_deploy.runtime.engine import RGBTEngine
-    from rgbt_deploy.sources import detect, source_for
-    from rgbt_deploy.spec import as_imgsz
+    from rgbt_deploy.spec.sizes import as_imgsz
 
     options = source_options.camera_sizes(rgb_size, ir_size)
     options |= {"tolerance": tolerance, "offset": offset, "timeout": timeout, "check_frozen": check_frozen}

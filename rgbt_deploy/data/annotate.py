@@ -7,12 +7,12 @@ import numpy as np
 from rgbt_deploy.data.config import Config
 from rgbt_deploy.data.headers import frame_size
 from rgbt_deploy.data.labels import MAX_BOXES, Box, Labels, read_labels
-from rgbt_deploy.data.matching import LabelIndex, Source
+from rgbt_deploy.data.matching import LabelIndex, LabelSource
 from rgbt_deploy.data.naming import Naming
 from rgbt_deploy.data.samples import ANY_CLASS, SAY_WHICH_CAMERA, Sample, Shape
 from rgbt_deploy.data.task_labels import TaskReader
 from rgbt_deploy.errors import DataError
-from rgbt_deploy.frames.geometry import Size
+from rgbt_deploy.spec.sizes import Size
 
 REASONABLE_HEIGHT, REASONABLE_MARGIN = 55, 5  # pixels, of KAIST's "reasonable" subset
 
@@ -75,7 +75,7 @@ class Annotator:
                 shapes.append(box.shape and box.shape.at(box.shape.points[:, :2] * (across, down)))
         return np.array(rows, np.float32).reshape(-1, 6), tuple(shapes if self.reader.task != "detect" else ())
 
-    def _read(self, source: Source) -> Labels:
+    def _read(self, source: LabelSource) -> Labels:
         if self.reader.task in ("segment", "pose"):
             return self.reader.read(source)
         return read_labels(source) if isinstance(source, str) else source

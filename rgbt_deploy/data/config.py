@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from rgbt_deploy.data.pairing import Words
 from rgbt_deploy.data.text import read_yaml
 from rgbt_deploy.errors import DataError, InputError
-from rgbt_deploy.frames.rig import SAME_VIEW
-from rgbt_deploy.spec import MAX_CLASSES, Keypoints
+from rgbt_deploy.frames.pairing import Words
+from rgbt_deploy.spec.model import MAX_CLASSES, Keypoints
+from rgbt_deploy.spec.rig import SAME_VIEW
 
 SPLITS = ("train", "val", "test")
 CAMERAS = {"visible": "rgb", "rgb": "rgb", "thermal": "ir", "ir": "ir"}
@@ -43,7 +43,7 @@ def as_camera(value: object) -> str:
     return CAMERAS[str(value).lower()]
 
 
-def locate(text: str, bases: list[Path], what: str) -> Path:
+def existing_path(text: str, bases: list[Path], what: str) -> Path:
     """An existing path, as it is written on any system, below the first base that has it."""
     tried = []
     try:
@@ -113,7 +113,7 @@ def read_config(data: Path) -> Config:
             raise DataError(f"{data}: there is no key {key}. Write {close[0]}, or remove it.")
 
     def paths(key: str, bases: list[Path]) -> list[Path]:
-        return [locate(text, bases, f"{data}: {key}") for text in _texts(content, key, data)]
+        return [existing_path(text, bases, f"{data}: {key}") for text in _texts(content, key, data)]
 
     root = (paths("path", [data.parent, Path()]) or [data.parent])[0]
     config = Config(data, root, names=_names(content, data), labels=paths("labels", [root]))

@@ -8,18 +8,18 @@ from pathlib import Path
 import numpy as np
 
 from rgbt_deploy.data.annotate import Annotator
-from rgbt_deploy.data.config import Config, as_camera, locate, read_config
+from rgbt_deploy.data.config import Config, as_camera, existing_path, read_config
 from rgbt_deploy.data.layout import Layout
 from rgbt_deploy.data.matching import LabelIndex
 from rgbt_deploy.data.notes import leaks, passed_over
-from rgbt_deploy.data.pairing import Words, suffix
 from rgbt_deploy.data.samples import ANY_CLASS, Dataset, Sample, refuse
 from rgbt_deploy.data.splits import UNSPLIT
 from rgbt_deploy.errors import DataError, InputError
 from rgbt_deploy.files import PathLike
-from rgbt_deploy.frames.rig import as_rig
+from rgbt_deploy.frames.pairing import Words, suffix
 from rgbt_deploy.frames.swap import swap_evidence
-from rgbt_deploy.spec import MAX_CLASSES
+from rgbt_deploy.spec.model import MAX_CLASSES
+from rgbt_deploy.spec.rig import as_rig
 
 Read = dict[tuple[str, str], tuple[Sample, bool]]  # each pair's sample, and whether a file labelled it
 _SWAP_SAMPLES = 8
@@ -66,7 +66,7 @@ def _check_swap(config: Config, samples: list[Sample]) -> None:
 def config_of(data: PathLike) -> Config:
     if not isinstance(data, str | os.PathLike):
         raise DataError(f"data is {data!r}. Pass the path of a data.yaml or of a dataset's folder.")
-    return read_config(locate(os.fspath(data), [Path()], "data"))
+    return read_config(existing_path(os.fspath(data), [Path()], "data"))
 
 
 def open_dataset(
@@ -88,7 +88,7 @@ def open_dataset(
     """
     config = config_of(data)
     if labels:
-        config.labels = [locate(os.fspath(labels), [Path(), config.root], "labels")]
+        config.labels = [existing_path(os.fspath(labels), [Path(), config.root], "labels")]
     if labels_on:
         config.labels_on = as_camera(labels_on)
     layout = Layout(config)

@@ -3,10 +3,8 @@
 import os
 
 from rgbt_deploy.errors import DataError
-from rgbt_deploy.frames.check import MAX_FRAME_SIDE
-from rgbt_deploy.frames.geometry import Size
 from rgbt_deploy.frames.headers import stored_size
-from rgbt_deploy.frames.limits import MAX_PIXELS
+from rgbt_deploy.spec.sizes import MAX_FRAME_SIDE, MAX_PIXELS, Size
 
 _HEAD, _TAIL = 4096, 16  # bytes: usually enough for the size, and for the mark that ends a PNG or JPEG
 _ORIENTATION = 0x0112

@@ -9,8 +9,8 @@ from rgbt_deploy.data.samples import Shape
 from rgbt_deploy.data.text import LARGE_FILE, SMALL_FILE, read_lines
 from rgbt_deploy.errors import DataError
 from rgbt_deploy.files import read_limited
-from rgbt_deploy.frames.geometry import Size
-from rgbt_deploy.spec import MAX_CLASSES
+from rgbt_deploy.spec.model import MAX_CLASSES
+from rgbt_deploy.spec.sizes import Size
 
 MAX_BOXES = 1000  # in one frame
 KAIST_REGIONS = {"people", "person?", "person?a", "cyclist"}  # its benchmark counts these neither way

@@ -5,12 +5,12 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from rgbt_deploy.data.config import Config, locate
+from rgbt_deploy.data.config import Config, existing_path
 from rgbt_deploy.data.matching import LABEL_FOLDER
-from rgbt_deploy.data.pairing import find_pairs, pair_folders, suffix, walk
 from rgbt_deploy.data.splits import UNSPLIT, split_named, split_of
 from rgbt_deploy.data.text import LARGE_FILE, read_lines
 from rgbt_deploy.errors import DataError
+from rgbt_deploy.frames.pairing import find_pairs, pair_folders, suffix, walk
 
 Pairs = list[tuple[str, str]]
 
@@ -62,7 +62,7 @@ class Layout:
                 bases = [entry.parent, self.config.root]
                 lines = read_lines(entry, LARGE_FILE, of_names=True)
                 self.lists.append(entry.as_posix())
-                listed = {locate(line, bases, f"{entry}, line {number}").as_posix() for number, line in lines}
+                listed = {existing_path(line, bases, f"{entry}, line {number}").as_posix() for number, line in lines}
             folders = [entry] if listed is None else map(Path, sorted(set(map(_folder, listed))))
             twins = [twin for folder in folders for twin in words.twins(folder, self.config.root)]
             pairs, left = find_pairs(dict.fromkeys(file for twin in twins for file in self._walk(twin)), words)

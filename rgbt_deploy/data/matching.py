@@ -10,12 +10,12 @@ from collections.abc import Iterable
 from functools import cache
 
 from rgbt_deploy.data.labels import Labels, read_coco
-from rgbt_deploy.data.pairing import Words, suffix
 from rgbt_deploy.data.splits import split_named
 from rgbt_deploy.frames.images import IMAGE_SUFFIXES
+from rgbt_deploy.frames.pairing import Words, suffix
 
 Folders = tuple[str, ...]
-Source = str | Labels  # a file of one frame, not yet read, or a frame's part of a COCO file
+LabelSource = str | Labels  # a file of one frame, not yet read, or a frame's part of a COCO file
 
 LABEL_FOLDER = re.compile(r"label|annot", re.IGNORECASE)
 _KIND = re.compile(r"(?:label|annot|image|vehicules)[a-z]*(\d*)", re.IGNORECASE)
@@ -39,7 +39,7 @@ class LabelIndex:
         self.coco_images = 0
         self._words, self._root = words, f"{root}/"  # only the dataset's own folders count
         self._folders = cache(lambda folders: tuple(filter(None, map(_plain, folders))))
-        self._by_stem: dict[str, list[tuple[Folders, str | None, Source]]] = defaultdict(list)
+        self._by_stem: dict[str, list[tuple[Folders, str | None, LabelSource]]] = defaultdict(list)
         self._fits = cache(self._fit)
         for file, path in files:
             if suffix(file) in (".txt", ".xml"):
@@ -52,7 +52,7 @@ class LabelIndex:
                 for name, labels in coco[1].items():
                     self._add(_last_parts(name), split_named(file.rpartition("/")[2]), labels)
 
-    def _add(self, path: str, split: str | None, source: Source) -> None:
+    def _add(self, path: str, split: str | None, source: LabelSource) -> None:
         folders, stem = self._words.key(path.removeprefix(self._root))
         self._by_stem[stem].append((self._folders(folders), split, source))
 
@@ -63,7 +63,7 @@ class LabelIndex:
         remaining = iter(mine)
         return (not split or len(splits) < 2) and all(folder in remaining for folder in theirs)
 
-    def find(self, frame: str) -> list[Source]:
+    def find(self, frame: str) -> list[LabelSource]:
         folders, stem = self._words.key(frame.removeprefix(self._root))
         mine = self._folders(folders)
         # Some releases of KAIST's labels have the folders in the name: set00_V000_I01217.txt

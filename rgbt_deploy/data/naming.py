@@ -10,7 +10,7 @@ from rgbt_deploy.data.labels import Box
 from rgbt_deploy.data.samples import ANY_CLASS
 from rgbt_deploy.data.text import read_lines
 from rgbt_deploy.errors import DataError
-from rgbt_deploy.spec import MAX_CLASSES
+from rgbt_deploy.spec.model import MAX_CLASSES
 
 
 class Naming:

@@ -7,9 +7,9 @@ from functools import cache
 from rgbt_deploy.data.annotate import Annotator
 from rgbt_deploy.data.config import Config
 from rgbt_deploy.data.matching import LabelIndex
-from rgbt_deploy.data.pairing import suffix
 from rgbt_deploy.data.splits import UNSPLIT, Splits
 from rgbt_deploy.frames.images import IMAGE_SUFFIXES
+from rgbt_deploy.frames.pairing import suffix
 
 
 def leaks(splits: Splits) -> Iterator[str]:

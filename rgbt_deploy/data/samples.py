@@ -1,31 +1,27 @@
 """A dataset after it was read and checked."""
 
-import os
-from collections import Counter, deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import compress
 from pathlib import Path
-from typing import Literal, NamedTuple, TypeVar
+from typing import Literal, NamedTuple
 
 import numpy as np
 
 from rgbt_deploy.errors import DataError, InputError
-from rgbt_deploy.frames.geometry import Placement, Size, place
+from rgbt_deploy.frames.geometry import Placement, place
 from rgbt_deploy.frames.images import read_image
 from rgbt_deploy.frames.margins import unseen_margins
 from rgbt_deploy.frames.pair import Pair, make_pair
-from rgbt_deploy.frames.rig import Rig
 from rgbt_deploy.frames.shapes import convert_points
-from rgbt_deploy.spec import Keypoints, ModelSpec
+from rgbt_deploy.spec.model import Keypoints, ModelSpec
+from rgbt_deploy.spec.rig import Rig
+from rgbt_deploy.spec.sizes import Size
 
 ANY_CLASS = -1  # the class of a region that is ignored for every class
 MAX_LISTED = 20
 SAY_WHICH_CAMERA = "Pass --labels-on visible or thermal, or write `labels_on:` in data.yaml."
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 
 class Shape(NamedTuple):
@@ -154,16 +150,3 @@ def refuse(path: object, problems: Sequence[str]) -> None:
         more = f"\n  and {len(problems) - MAX_LISTED:,} more" if len(problems) > MAX_LISTED else ""
         listed = "".join(f"\n  {problem}" for problem in problems[:MAX_LISTED])
         raise DataError(f"{path} has {len(problems):,} problems. Correct or remove these files:{listed}{more}")
-
-
-def read_ahead(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
-    """`map` on threads, a bounded way ahead. OpenCV decodes without the GIL, and threads share one copy of the data."""
-    workers = min(os.cpu_count() or 1, 16)
-    pending: deque[Future[Result]] = deque()
-    with ThreadPoolExecutor(workers) as pool:
-        for item in items:
-            pending.append(pool.submit(function, item))
-            if len(pending) > 2 * workers:
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()

@@ -11,11 +11,11 @@ from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
-from rgbt_deploy.data.pairing import natural_order
 from rgbt_deploy.data.samples import Dataset, Sample
 from rgbt_deploy.data.text import LARGE_FILE
 from rgbt_deploy.errors import DataError
 from rgbt_deploy.files import PathLike, check_version, read_limited, write_json
+from rgbt_deploy.frames.pairing import natural_order
 
 Splits = dict[str, list[Sample]]
 

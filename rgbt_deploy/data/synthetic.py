@@ -9,7 +9,7 @@ import numpy as np
 import yaml
 
 from rgbt_deploy.files import PathLike, write_bytes
-from rgbt_deploy.frames.geometry import Size
+from rgbt_deploy.spec.sizes import Size
 
 CLASS_NAMES = ("person", "car", "bicycle")
 _HEIGHTS = (0.2, 0.42), (0.13, 0.24), (0.15, 0.25)  # as shares of the frame's

@@ -12,8 +12,8 @@ from rgbt_deploy.data.samples import ANY_CLASS, Shape
 from rgbt_deploy.data.splits import split_named
 from rgbt_deploy.data.text import read_lines
 from rgbt_deploy.errors import DataError, InputError
-from rgbt_deploy.frames.geometry import Size
-from rgbt_deploy.spec import Keypoints
+from rgbt_deploy.spec.model import Keypoints
+from rgbt_deploy.spec.sizes import Size
 
 _FAR = 1e6  # pixels: outside any frame, yet safe to square in float32
 _SIDES = {"left": "right", "right": "left"}

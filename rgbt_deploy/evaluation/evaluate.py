@@ -11,18 +11,19 @@ import numpy as np
 
 from rgbt_deploy.data.classes import match_classes
 from rgbt_deploy.data.dataset import config_of, open_dataset
-from rgbt_deploy.data.samples import Dataset, Sample, read_ahead
+from rgbt_deploy.data.samples import Dataset, Sample
 from rgbt_deploy.data.splits import UNSPLIT, SavedSplit, trained_on, with_train_and_val
 from rgbt_deploy.errors import DataError, InputError
 from rgbt_deploy.evaluation.metrics import Scores
-from rgbt_deploy.evaluation.tasks import Judge
+from rgbt_deploy.evaluation.tasks import Scorer
 from rgbt_deploy.files import PathLike, guard_outputs
 from rgbt_deploy.frames.geometry import Placement
 from rgbt_deploy.frames.pair import make_pair
-from rgbt_deploy.frames.rig import Rig
 from rgbt_deploy.runtime.engine import RGBTEngine
 from rgbt_deploy.runtime.results import Detections
-from rgbt_deploy.spec import ModelSpec
+from rgbt_deploy.spec.model import ModelSpec
+from rgbt_deploy.spec.rig import Rig
+from rgbt_deploy.threads import read_ahead
 
 CONF = 0.001
 
@@ -157,12 +158,12 @@ def evaluate(
         replace(data, splits={"val": samples}).placements(engine.spec)
         ids = _class_ids(data, engine.spec)
         known = [index for index, found in enumerate(ids) if found is not None]
-        judge = Judge(engine.spec, data.class_names, ids)
+        scorer = Scorer(engine.spec, data.class_names, ids)
         classes = known if len(known) < len(ids) else None
         results = _detections(engine, samples, without, shift, iou=iou, classes=classes)
         for result in track(results, "Validating", len(samples), transient=True) if progress else results:
-            judge.add(*result)
-    scores, notes = judge.scores(), [*data.notes, f"Measured on {title}."]
+            scorer.add(*result)
+    scores, notes = scorer.scores(), [*data.notes, f"Measured on {title}."]
     if not scores.classes:
         raise DataError(f"There is no object of the model's classes in {title} of {data.root}. Pass another --split.")
     if lacking := [name for index, name in enumerate(data.class_names) if index not in ids]:

@@ -12,7 +12,7 @@ from rgbt_deploy.frames.shapes import pixel_box, rasterise
 from rgbt_deploy.runtime.masks import Crop, Masks, Segments
 from rgbt_deploy.runtime.results import Detections
 from rgbt_deploy.runtime.tasks import Classification, Poses
-from rgbt_deploy.spec import Keypoints, ModelSpec
+from rgbt_deploy.spec.model import Keypoints, ModelSpec
 
 _COCO_SIGMAS = np.array([26, 25, 25, 35, 35, 79, 79, 72, 72, 62, 62, 107, 107, 87, 87, 89, 89]) / 1000
 _POSES_PER_CLASS = 20  # as in COCO
@@ -64,7 +64,7 @@ def _mask_overlaps(found: Segments, rows: np.ndarray, labels: np.ndarray, shapes
     return overlaps
 
 
-class Judge:
+class Scorer:
     """Add each pair's result, then ask for the scores. `ids` has the dataset's class for each of the model's."""
 
     def __init__(self, spec: ModelSpec, class_names: Sequence[str], ids: Sequence[int | None] | None = None) -> None:

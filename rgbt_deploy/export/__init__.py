@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from rgbt_deploy.files import PathLike
-    from rgbt_deploy.frames.rig import Rig
-    from rgbt_deploy.frames.thermal import ThermalChange
     from rgbt_deploy.nn.fusion import Detector
+    from rgbt_deploy.spec.rig import Rig
+    from rgbt_deploy.spec.thermal import ThermalChange
 
 
 @dataclass

@@ -10,13 +10,13 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from rgbt_deploy.errors import require
 from rgbt_deploy.frames.pair import network_inputs
 from rgbt_deploy.frames.probe import probe_pair
+from rgbt_deploy.machine import require
 from rgbt_deploy.runtime.backends.pytorch import host_network
-from rgbt_deploy.runtime.metadata import ONNX_KEY, Metadata
+from rgbt_deploy.runtime.metadata import Metadata
 from rgbt_deploy.runtime.reference import UNORDERED, Extras, Reference, comparable
-from rgbt_deploy.spec import ModelSpec
+from rgbt_deploy.spec.model import ModelSpec
 
 if TYPE_CHECKING:
     from rgbt_deploy.nn.fusion import Detector
@@ -93,15 +93,3 @@ def trace(model: "Detector", spec: ModelSpec) -> tuple[onnx.ModelProto, Metadata
         for axis, side in zip(port.type.tensor_type.shape.dim[1:], outputs[port.name]):
             axis.dim_value = side
     return graph, Metadata(spec, reference)
-
-
-def describe(graph: onnx.ModelProto, metadata: Metadata) -> None:
-    """Store the metadata in the graph, and give the graph the batch axis that it states."""
-    for port in (*graph.graph.input, *graph.graph.output):
-        axis = port.type.tensor_type.shape.dim[0]
-        if metadata.spec.dynamic_batch:
-            axis.dim_param = "batch"
-        else:
-            axis.dim_value = metadata.spec.batch
-    helper.set_model_props(graph, {ONNX_KEY: metadata.for_storage().to_json()})
-    graph.producer_name, graph.producer_version = "rgbt-deploy", ""

@@ -1,31 +1,25 @@
-"""The ONNX graph that every format is built from, with the user's choices applied."""
+"""From a checkpoint or an ONNX file to the graph that is exported, with the user's choices applied."""
 
 import os
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
-
-import onnx
-import onnx.version_converter
+from typing import Any
 
 from rgbt_deploy.data.dataset import open_dataset
 from rgbt_deploy.data.samples import Dataset
-from rgbt_deploy.errors import ExportError, InputError, ModelFileError, require
+from rgbt_deploy.errors import InputError, ModelFileError
 from rgbt_deploy.export import onnx_file
-from rgbt_deploy.export.precision import to_float16
-from rgbt_deploy.frames.geometry import Size, padded_size, place
-from rgbt_deploy.frames.rig import Rig, as_rig
-from rgbt_deploy.frames.thermal import ThermalChange
+from rgbt_deploy.export.graph import SourceGraph, finished
+from rgbt_deploy.frames.geometry import padded_size, place
+from rgbt_deploy.machine import require
 from rgbt_deploy.runtime.metadata import Metadata
 from rgbt_deploy.runtime.onnx_model import read_onnx
-from rgbt_deploy.spec import ModelSpec, as_imgsz
+from rgbt_deploy.spec.model import ModelSpec
+from rgbt_deploy.spec.rig import Rig, as_rig
+from rgbt_deploy.spec.sizes import Size, as_imgsz
+from rgbt_deploy.spec.thermal import ThermalChange
 
 DYNAMIC_BATCH = 8  # the largest batch of a dynamic export, unless told
-
-
-class Source(NamedTuple):
-    graph: onnx.ModelProto
-    metadata: Metadata
 
 
 def _input_size(spec: ModelSpec, imgsz: int | Size | None, notes: list[str]) -> Size:
@@ -59,7 +53,7 @@ def prepare_source(
     data: Any = None,
     int8: bool = False,
     max_ap_loss: float = 0.01,
-) -> Source:
+) -> SourceGraph:
     imgsz, rig = as_imgsz(imgsz), as_rig(rig)
     if int8 and data is None:
         raise InputError("--int8 is calibrated on real pairs. Pass --data with a dataset or a folder of pairs.")
@@ -101,32 +95,16 @@ def prepare_source(
         graph, metadata = onnx_file.trace(model, replace(spec, size=_input_size(spec, imgsz, notes)))
 
     if not (int8 and dataset):
-        return finished(Source(graph, metadata), fp16)
+        return finished(SourceGraph(graph, metadata), fp16)
     if metadata.spec.precision != "float32":
         raise InputError(f"{weights} is {metadata.spec.precision}. Quantise the checkpoint or a float32 .onnx.")
     from rgbt_deploy.export.int8 import quantise
 
     spec = metadata.spec
-    single = finished(Source(graph, _with_batch(metadata, 1, False)), False)
+    single = finished(SourceGraph(graph, _with_batch(metadata, 1, False)), False)
     graph, metadata = quantise(single, dataset, max_ap_loss, lambda trial: finished(trial, fp16), notes)
-    return finished(Source(graph, _with_batch(metadata, spec.batch, spec.dynamic_batch)), fp16)
+    return finished(SourceGraph(graph, _with_batch(metadata, spec.batch, spec.dynamic_batch)), fp16)
 
 
 def _with_batch(metadata: Metadata, batch: int, dynamic: bool) -> Metadata:
     return replace(metadata, spec=replace(metadata.spec, batch=batch, dynamic_batch=dynamic))
-
-
-def finished(source: Source, fp16: bool) -> Source:
-    graph, metadata = source
-    if fp16 and metadata.spec.dtype != "float16":
-        if (
-            metadata.reference.overflows_float16
-        ):  # ONNX Runtime computes in float32 on a CPU, so the check would miss this
-            raise ExportError(f"This {metadata.spec.model} overflows in float16. Export without --fp16.")
-        if metadata.spec.int8:  # QuantizeLinear takes float16 from opset 19, which needs IR version 9
-            graph = onnx.version_converter.convert_version(graph, 19)
-            graph.ir_version = 9
-        to_float16(graph)
-        metadata = replace(metadata, spec=metadata.spec.with_dtype("float16"))
-    onnx_file.describe(graph, metadata)
-    return Source(graph, metadata)

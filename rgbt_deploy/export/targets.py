@@ -1,7 +1,7 @@
 """Which files an export writes, and writing them so that none is replaced unless all have passed their check."""
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from contextlib import ExitStack
 from dataclasses import replace
 from importlib.util import find_spec
@@ -9,18 +9,13 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from rgbt_deploy.errors import BackendError, ExportError, InputError, ModelFileError
-from rgbt_deploy.export.source import Source
+from rgbt_deploy.export.graph import Builder, SourceGraph
 from rgbt_deploy.files import EXPORT_FILE, PathLike, atomic_path, read_limited
 from rgbt_deploy.runtime.describe import read_metadata
 from rgbt_deploy.runtime.engine import RGBTEngine
 from rgbt_deploy.runtime.metadata import Metadata
 
 SUFFIXES = {"onnx": ".onnx", "engine": ".engine", "native": ".rgbt"}
-
-
-class Builder(NamedTuple):
-    build: Callable[[Source, list[str]], bytes]  # which may add notes for the user
-    cannot_run: str | None = None  # why this machine cannot check the file
 
 
 class Target(NamedTuple):
@@ -102,7 +97,7 @@ def plan_targets(
     return targets
 
 
-def _check(built: Path, target: Target, source: Source) -> None:
+def _check(built: Path, target: Target, source: SourceGraph) -> None:
     with RGBTEngine(built, device="cpu" if target.format == "onnx" else "auto", check=False) as engine:
         # A plan has only a sample of the reference, but knows how much its runtime may round.
         noise = read_metadata(built).reference.noise if target.format == "engine" else source.metadata.reference.noise
@@ -142,7 +137,7 @@ def _replacing(earlier: Path, built: Path) -> list[str]:
     return [f"Replaced {earlier}, an export with other settings: {', '.join(changed)}."] if changed else []
 
 
-def _build(source: Source, target: Target, partial: Path) -> list[str]:
+def _build(source: SourceGraph, target: Target, partial: Path) -> list[str]:
     notes: list[str] = []
     partial.write_bytes(target.builder.build(source, notes))
     if target.builder.cannot_run:
@@ -152,7 +147,7 @@ def _build(source: Source, target: Target, partial: Path) -> list[str]:
     return notes + _replacing(target.path, partial)
 
 
-def write_targets(source: Source, targets: list[Target], notes: list[str]) -> dict[str, Path]:
+def write_targets(source: SourceGraph, targets: list[Target], notes: list[str]) -> dict[str, Path]:
     """An engine that nobody asked for may fail, and the other files are written all the same."""
     files: dict[str, Path] = {}
     with ExitStack() as finished:

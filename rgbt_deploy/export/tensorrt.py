@@ -11,8 +11,7 @@ from typing import Any
 import onnx
 
 from rgbt_deploy.errors import BackendError, ExportError, InputError
-from rgbt_deploy.export.source import Source, finished
-from rgbt_deploy.export.targets import Builder
+from rgbt_deploy.export.graph import Builder, SourceGraph, finished
 from rgbt_deploy.files import cache_dir, write_cache
 from rgbt_deploy.runtime.cuda.device import GPU, describe_gpu
 from rgbt_deploy.runtime.trt import CLASSIC, TURING, TensorRT, find_tensorrt, plan_name
@@ -89,12 +88,12 @@ def _showing_progress(trt: TensorRT, config: Any) -> Iterator[None]:
         del monitor  # it must outlive the build
 
 
-def build_plan(trt: TensorRT, gpu: GPU | None, dla: int | None, source: Source, _notes: list[str]) -> bytes:
+def build_plan(trt: TensorRT, gpu: GPU | None, dla: int | None, source: SourceGraph, _notes: list[str]) -> bytes:
     given, reference = source.metadata.spec, source.metadata.reference
     # What INT8 leaves over runs in float16. 8.6 cannot read that as a graph, but takes it as a flag.
     half = given.dtype == "float16" or (given.int8 > 0 and not reference.overflows_float16)
     if half and not trt.is_8:
-        source = finished(Source(copy.deepcopy(source.graph), source.metadata), fp16=True)
+        source = finished(SourceGraph(copy.deepcopy(source.graph), source.metadata), fp16=True)
     spec = source.metadata.spec
     if spec.precision == "float16":
         reference = reference.widened(accumulation_noise(source.graph.graph))

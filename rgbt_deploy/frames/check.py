@@ -10,11 +10,10 @@ import numpy as np
 from rgbt_deploy.errors import InputError
 from rgbt_deploy.frames.device import DeviceFrame
 from rgbt_deploy.frames.images import read_image
-from rgbt_deploy.frames.limits import MAX_PIXELS
+from rgbt_deploy.spec.sizes import MAX_FRAME_SIDE, MAX_PIXELS
 
 Frame = np.ndarray | DeviceFrame
 
-MAX_FRAME_SIDE = 32_000  # OpenCV's remap stops just above this
 _UINT8, _UINT16 = np.dtype(np.uint8), np.dtype(np.uint16)
 _SWAPPED = "rgb and ir look swapped: the visible frame comes first"
 

@@ -8,14 +8,10 @@ from typing import NamedTuple
 import numpy as np
 
 from rgbt_deploy.errors import InputError
-from rgbt_deploy.frames.rig import SAME_VIEW, Rig
+from rgbt_deploy.spec.rig import SAME_VIEW, Rig
+from rgbt_deploy.spec.sizes import STRIDE, Size
 
-Size = tuple[int, int]  # height, width
-
-STRIDE = 32
 PAD_VALUE = 114
-RESIZE_RULES = ("antialias", "linear", "stretch")  # the last is linear too, but fills the input and does not pad
-CANVASES = ("visible", "thermal", "overlap")
 WARP_STEP = 8  # network pixels between the nodes of a warp's grid
 MAX_WARP_TAPS = 4
 

@@ -9,7 +9,7 @@ import numpy as np
 from rgbt_deploy.errors import InputError
 from rgbt_deploy.files import Limit, PathLike, read_limited, write_bytes
 from rgbt_deploy.frames.headers import FORMAT_NAMES, image_format, stored_size
-from rgbt_deploy.frames.limits import MAX_PIXELS
+from rgbt_deploy.spec.sizes import MAX_PIXELS
 
 IMAGE_SUFFIXES = frozenset(
     (".bmp", ".jfif", ".jpe", ".jpeg", ".jpg", ".pgm", ".png", ".pnm", ".ppm", ".tif", ".tiff", ".webp")

@@ -5,7 +5,7 @@ from functools import lru_cache
 import numpy as np
 
 from rgbt_deploy.frames.geometry import Rect
-from rgbt_deploy.frames.rig import Rig
+from rgbt_deploy.spec.rig import Rig
 
 MAX_MARGINS = 4
 _CELLS = 128  # along each side

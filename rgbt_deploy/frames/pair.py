@@ -10,8 +10,8 @@ from rgbt_deploy.errors import InputError
 from rgbt_deploy.frames.check import Frame, check_pair
 from rgbt_deploy.frames.geometry import Placement, place
 from rgbt_deploy.frames.prepare import align, thermal_picture, write_planes
-from rgbt_deploy.frames.thermal import ThermalMapping
-from rgbt_deploy.spec import ModelSpec
+from rgbt_deploy.spec.model import ModelSpec
+from rgbt_deploy.spec.thermal import ThermalMapping
 
 _FORMS_KEPT = 32
 log = logging.getLogger("rgbt_deploy")

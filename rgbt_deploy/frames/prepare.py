@@ -5,8 +5,9 @@ from collections.abc import Sequence
 import cv2
 import numpy as np
 
-from rgbt_deploy.frames.geometry import PAD_VALUE, Placement, Size, uses_area
-from rgbt_deploy.frames.thermal import ThermalMapping
+from rgbt_deploy.frames.geometry import PAD_VALUE, Placement, uses_area
+from rgbt_deploy.spec.sizes import Size
+from rgbt_deploy.spec.thermal import ThermalMapping
 
 _UNIT = np.float32(1 / 255)
 _HALVES = (np.arange(256, dtype=np.float32) * _UNIT).astype(np.float16).view(np.uint16)

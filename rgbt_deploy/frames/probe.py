@@ -6,10 +6,11 @@ alone, which give the same pixels on every platform.
 
 import numpy as np
 
-from rgbt_deploy.frames.geometry import Size, place
+from rgbt_deploy.frames.geometry import place
 from rgbt_deploy.frames.pair import Pair
-from rgbt_deploy.frames.thermal import ThermalMapping
-from rgbt_deploy.spec import ModelSpec
+from rgbt_deploy.spec.model import ModelSpec
+from rgbt_deploy.spec.sizes import Size
+from rgbt_deploy.spec.thermal import ThermalMapping
 
 
 def probe_frames(size: Size, seed: int = 0) -> tuple[np.ndarray, np.ndarray]:

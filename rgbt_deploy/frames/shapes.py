@@ -5,7 +5,8 @@ from collections.abc import Sequence
 import cv2
 import numpy as np
 
-from rgbt_deploy.frames.geometry import Placement, Size
+from rgbt_deploy.frames.geometry import Placement
+from rgbt_deploy.spec.sizes import Size
 
 _SHIFT = 4  # fractional bits of the corners that OpenCV is given
 _FAR = 1 << 15  # OpenCV's time to fill a polygon grows with how far off its corners are

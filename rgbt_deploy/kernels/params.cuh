@@ -12,7 +12,7 @@ struct Tails {
     unsigned clipped[2];
 };
 
-struct Source {
+struct FrameView {
     const unsigned char* address;  // of the first pixel's red channel; null if the frame is missing
     const float2* grid;            // WARP: source coordinates at every WARP_STEP-th pixel corner
     long long channel_stride;      // bytes; a negative one reads B, G, R
@@ -32,7 +32,7 @@ struct Source {
 };
 
 struct Item {
-    Source rgb, ir;
+    FrameView rgb, ir;
     int left, top, width, height;  // the inner rectangle of the network's input
     float scale_x, scale_y;        // camera pixels per network pixel
     float window_left, window_top, window_width, window_height;
@@ -57,16 +57,16 @@ __device__ __forceinline__ void share_item(Item& shared, const Params* params, i
     __syncthreads();
 }
 
-__device__ __forceinline__ int sample_at(const Source& source, const unsigned char* at) {
+__device__ __forceinline__ int sample_at(const FrameView& source, const unsigned char* at) {
     return source.wide ? __ldg((const unsigned short*)at) : __ldg(at);
 }
 
-__device__ __forceinline__ const unsigned char* pixel_at(const Source& source, int x, int y) {
+__device__ __forceinline__ const unsigned char* pixel_at(const FrameView& source, int x, int y) {
     return source.address + (long long)y * source.row_stride + (long long)x * source.pixel_stride;
 }
 
 // One channel of a pixel, mixed from three with OpenCV's fixed-point weights if need be.
-__device__ __forceinline__ int grey_at(const Source& source, const unsigned char* at) {
+__device__ __forceinline__ int grey_at(const FrameView& source, const unsigned char* at) {
     if (!source.colour) return sample_at(source, at);
     unsigned red = sample_at(source, at), green = sample_at(source, at + source.channel_stride);
     unsigned blue = sample_at(source, at + 2 * source.channel_stride);

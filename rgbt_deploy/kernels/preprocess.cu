@@ -28,10 +28,10 @@ __device__ __forceinline__ float nearest_whole(float positive) { return positive
 
 // Reads a frame. Counts are mapped before they are interpolated, so a hot pixel cannot smear.
 template <int N> struct Reader {
-    const Source& source;
+    const FrameView& source;
     float sign, black;
 
-    __device__ __forceinline__ Reader(const Source& source)
+    __device__ __forceinline__ Reader(const FrameView& source)
         : source(source), sign(source.invert ? -1.f : 1.f), black(source.invert ? 255.f : 0.f) {}
 
     __device__ __forceinline__ Levels<N> mapped(int count) const {
@@ -116,7 +116,7 @@ template <int N> struct Reader {
 
 // Pixel (x, y) of the network's input, from 0 to 1. With ONLY_COPIES it has no branch, so several can load at once.
 template <int N, bool ONLY_COPIES>
-__device__ __forceinline__ Colour input_pixel(const Item& item, const Source& source, int x, int y) {
+__device__ __forceinline__ Colour input_pixel(const Item& item, const FrameView& source, int x, int y) {
     const Reader<N> reader(source);
     x -= item.left, y -= item.top;
     const bool inside = (unsigned)x < (unsigned)item.width && (unsigned)y < (unsigned)item.height;
@@ -193,7 +193,7 @@ preprocess(const Params* __restrict__ params, void* __restrict__ rgb_out, void* 
         }
     };
 
-    const auto is_copied = [](const Source& source) { return source.address && source.method == COPY; };
+    const auto is_copied = [](const FrameView& source) { return source.address && source.method == COPY; };
     if (is_copied(item.rgb) && is_copied(item.ir) && !item.ir.colour) {  // the usual pair: at the input's own size
         Colour rgb[THREAD_ROWS], ir[THREAD_ROWS];
 #pragma unroll

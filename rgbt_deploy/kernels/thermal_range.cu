@@ -9,7 +9,7 @@ struct Histogram { unsigned counts[BAND][BAND], bands[BAND]; };
 // Grid: (any, pairs). `histograms` is all zero on entry.
 extern "C" __global__ void __launch_bounds__(HISTOGRAM_THREADS)
 thermal_histogram(const Params* params, Histogram* histograms) {
-    const Source source = item_of(params, blockIdx.y).ir;
+    const FrameView source = item_of(params, blockIdx.y).ir;
     if (!source.min_range) return;
     Histogram& histogram = histograms[blockIdx.y];
     const int warp = threadIdx.x / 32, lane = threadIdx.x % 32;
@@ -108,7 +108,7 @@ struct Lookup {
 
 // Grid: (1, pairs). Writes low and gain into the parameter block, and clears the histogram for the next call.
 extern "C" __global__ void __launch_bounds__(BAND) thermal_bounds(Params* params, Histogram* histograms) {
-    Source& source = item_of(params, blockIdx.y).ir;
+    FrameView& source = item_of(params, blockIdx.y).ir;
     Histogram& histogram = histograms[blockIdx.y];
     const int min_range = source.min_range;
     const Tails tails = source.tails;

@@ -17,7 +17,7 @@ from rgbt_deploy.nn.joins import JOINS
 from rgbt_deploy.nn.stored import STORED
 from rgbt_deploy.nn.tasks import TASK_FAMILIES, split_task, task_conflict
 from rgbt_deploy.nn.wiring import layers_of, materialise
-from rgbt_deploy.spec import MAX_CLASSES, Keypoints, ModelSpec, Port, outputs_of
+from rgbt_deploy.spec.model import MAX_CLASSES, Keypoints, ModelSpec, Port, outputs_of
 
 MAX_WIDTH = 8192
 MAX_COUNT = 64  # of a block's units, and of the cells along a grid's side

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from rgbt_deploy.spec import TASKS
+from rgbt_deploy.spec.model import TASKS
 
 
 def network_name(family: str, scale: str) -> str:

@@ -15,7 +15,7 @@ from rgbt_deploy.nn.family import Family
 from rgbt_deploy.nn.joins import JOINS, Exchange
 from rgbt_deploy.nn.pgi import PGI, PGIDetect
 from rgbt_deploy.nn.wiring import Layer, concat, from_batch, to_batch
-from rgbt_deploy.spec import ModelSpec
+from rgbt_deploy.spec.model import ModelSpec
 
 Maps = list[Tensor]
 

@@ -12,7 +12,7 @@ from rgbt_deploy.nn.families.yolo11 import C2PSA, YOLO11
 from rgbt_deploy.nn.heads import HEAD_OPTIONS, Detect, anchor_grid, flatten_levels
 from rgbt_deploy.nn.stored import rows, stored_as
 from rgbt_deploy.nn.wiring import Layer
-from rgbt_deploy.spec import MASK_PROTOTYPES, TASKS, Keypoints
+from rgbt_deploy.spec.model import MASK_PROTOTYPES, TASKS, Keypoints
 
 
 class ShapeHead(Detect):

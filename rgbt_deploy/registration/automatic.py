@@ -6,11 +6,11 @@ from collections.abc import Sequence
 import cv2
 import numpy as np
 
-from rgbt_deploy.frames.rig import Lens
 from rgbt_deploy.registration.edges import rescale
 from rgbt_deploy.registration.patches import SIMILARITY, Patches, match_patches
 from rgbt_deploy.registration.result import RegistrationError
 from rgbt_deploy.registration.search import MAX_ROLL, MAX_ZOOM, best_guess, mean_side
+from rgbt_deploy.spec.rig import Lens
 
 WORKING_SIDE = 256  # finer detail than this differs between the cameras, through parallax and blur
 MIN_SIDE = 48

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import cv2
 import numpy as np
 
-from rgbt_deploy.frames.geometry import Size
+from rgbt_deploy.spec.sizes import Size
 
 
 def scaling(source: Size, target: Size) -> np.ndarray:

@@ -12,10 +12,9 @@ import numpy as np
 
 from rgbt_deploy.errors import InputError
 from rgbt_deploy.files import Limit, PathLike, read_limited
-from rgbt_deploy.frames.geometry import Size
-from rgbt_deploy.frames.limits import MAX_TEXT_BYTES
-from rgbt_deploy.frames.rig import Lens
 from rgbt_deploy.registration.edges import scaling
+from rgbt_deploy.spec.rig import MAX_TEXT_BYTES, Lens
+from rgbt_deploy.spec.sizes import Size
 
 _MATRIX_KEYS = ("cameramatrix", "k", "mtx", "intrinsicmatrix", "intrinsics")
 _DISTORTION_KEYS = ("distortioncoefficients", "distcoeffs", "distcoeff", "distortion", "dist", "d")

@@ -10,10 +10,7 @@ import numpy as np
 from rgbt_deploy.errors import InputError
 from rgbt_deploy.files import PathLike
 from rgbt_deploy.frames.check import check_pair
-from rgbt_deploy.frames.geometry import Size
 from rgbt_deploy.frames.prepare import thermal_picture
-from rgbt_deploy.frames.rig import Lens, Rig
-from rgbt_deploy.frames.thermal import ThermalMapping
 from rgbt_deploy.registration.automatic import find_homography, working_picture
 from rgbt_deploy.registration.lens_file import read_lens
 from rgbt_deploy.registration.points import as_points, fit_points
@@ -21,6 +18,9 @@ from rgbt_deploy.registration.points_file import read_points
 from rgbt_deploy.registration.result import Registration
 from rgbt_deploy.registration.sampling import from_frames, from_source
 from rgbt_deploy.sources import open_source
+from rgbt_deploy.spec.rig import Lens, Rig
+from rgbt_deploy.spec.sizes import Size
+from rgbt_deploy.spec.thermal import ThermalMapping
 
 MAX_PAIRS = 64
 

@@ -8,10 +8,10 @@ from typing import Any
 import cv2
 import numpy as np
 
-from rgbt_deploy.frames.geometry import Size
-from rgbt_deploy.frames.rig import Lens, Rig
 from rgbt_deploy.registration.points_file import COLUMNS, Points
 from rgbt_deploy.registration.result import RegistrationError
+from rgbt_deploy.spec.rig import Lens, Rig
+from rgbt_deploy.spec.sizes import Size
 
 MAX_SPREAD = 6  # how many times a slip in the points may grow, on average over the shared view
 

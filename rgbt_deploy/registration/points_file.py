@@ -8,7 +8,7 @@ import numpy as np
 
 from rgbt_deploy.errors import InputError
 from rgbt_deploy.files import Limit, PathLike, read_limited
-from rgbt_deploy.frames.limits import MAX_TEXT_BYTES
+from rgbt_deploy.spec.rig import MAX_TEXT_BYTES
 
 COLUMNS = ("rgb_x", "rgb_y", "ir_x", "ir_y")
 _HEADING = {"rgb": r"rgb|vis|visible|colou?r", "ir": r"ir|thermal|infrared|lwir"}

@@ -8,7 +8,7 @@ import numpy as np
 from rgbt_deploy.errors import InputError
 from rgbt_deploy.frames.geometry import place
 from rgbt_deploy.frames.prepare import align
-from rgbt_deploy.frames.rig import Rig
+from rgbt_deploy.spec.rig import Rig
 
 OVERLAY_SIDE = 1280
 

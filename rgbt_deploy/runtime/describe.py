@@ -3,8 +3,8 @@
 from pathlib import Path
 from typing import Any
 
-from rgbt_deploy.errors import require
 from rgbt_deploy.files import EXPORT_FILE, PathLike, read_limited
+from rgbt_deploy.machine import require
 from rgbt_deploy.runtime.backends import backend_of
 from rgbt_deploy.runtime.metadata import Metadata
 from rgbt_deploy.runtime.native_file import NativeFile

@@ -12,18 +12,18 @@ import numpy as np
 from rgbt_deploy.errors import InputError, ModelFileError
 from rgbt_deploy.files import PathLike
 from rgbt_deploy.forks import ForkAware, never_free
-from rgbt_deploy.frames.geometry import Size
 from rgbt_deploy.frames.pair import Pair, PairMaker
 from rgbt_deploy.frames.probe import probe_pair
-from rgbt_deploy.frames.rig import Rig, as_rig
-from rgbt_deploy.frames.thermal import ThermalChange
 from rgbt_deploy.runtime.backends import Request, open_model
 from rgbt_deploy.runtime.nms import Selection
 from rgbt_deploy.runtime.pipeline import Kept, Pending, Pipeline
 from rgbt_deploy.runtime.reference import Reference, comparable
 from rgbt_deploy.runtime.results import Detections
 from rgbt_deploy.runtime.tasks import result_of
-from rgbt_deploy.spec import ModelSpec
+from rgbt_deploy.spec.model import ModelSpec
+from rgbt_deploy.spec.rig import Rig, as_rig
+from rgbt_deploy.spec.sizes import Size
+from rgbt_deploy.spec.thermal import ThermalChange
 
 Classes = Iterable[int | str] | int | str | None
 

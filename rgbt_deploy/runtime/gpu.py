@@ -21,7 +21,7 @@ from rgbt_deploy.runtime.cuda.stages import Stages
 from rgbt_deploy.runtime.network import DeviceNetwork
 from rgbt_deploy.runtime.nms import Selection
 from rgbt_deploy.runtime.pipeline import Kept, Pending
-from rgbt_deploy.spec import ModelSpec
+from rgbt_deploy.spec.model import ModelSpec
 
 Enqueue = Callable[[], Any]
 _ITEMS_KEPT = 64

@@ -10,7 +10,7 @@ from rgbt_deploy.frames.device import DeviceFrame
 from rgbt_deploy.frames.pair import Pair, write_inputs
 from rgbt_deploy.runtime.nms import Selection, survivors
 from rgbt_deploy.runtime.pipeline import Kept, Pending
-from rgbt_deploy.spec import ModelSpec
+from rgbt_deploy.spec.model import ModelSpec
 
 HostNetwork = Callable[[dict[str, np.ndarray]], Sequence[np.ndarray]]
 

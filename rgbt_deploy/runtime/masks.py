@@ -13,10 +13,11 @@ import cv2
 import numpy as np
 
 from rgbt_deploy.frames.draw import draw_masks
-from rgbt_deploy.frames.geometry import Placement, Size
+from rgbt_deploy.frames.geometry import Placement
 from rgbt_deploy.frames.shapes import convert_points, pixel_box, points_to_network, rasterise
 from rgbt_deploy.runtime.results import Detections
-from rgbt_deploy.spec import MASK_STRIDE
+from rgbt_deploy.spec.model import MASK_STRIDE
+from rgbt_deploy.spec.sizes import Size
 
 Polygon = list[np.ndarray]  # rings of (points, 2); one inside another is a hole
 

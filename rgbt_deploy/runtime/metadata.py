@@ -10,7 +10,7 @@ import numpy as np
 from rgbt_deploy.errors import ModelFileError
 from rgbt_deploy.files import PathLike
 from rgbt_deploy.runtime.reference import Reference
-from rgbt_deploy.spec import ModelSpec
+from rgbt_deploy.spec.model import ModelSpec
 
 ONNX_KEY = "rgbt_deploy"
 

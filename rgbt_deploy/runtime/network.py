@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rgbt_deploy.runtime.cuda.device import Device
-from rgbt_deploy.spec import ModelSpec
+from rgbt_deploy.spec.model import ModelSpec
 
 
 class DeviceNetwork(NamedTuple):

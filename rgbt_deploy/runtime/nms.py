@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rgbt_deploy.errors import InputError
-from rgbt_deploy.spec import ModelSpec
+from rgbt_deploy.spec.model import ModelSpec
 
 MAX_DETECTIONS = 10_000
 MAX_CANDIDATES = 30_000  # only the best this many enter NMS

@@ -12,7 +12,7 @@ from rgbt_deploy.runtime.masks import Segments, logits_in_boxes
 from rgbt_deploy.runtime.nms import Selection
 from rgbt_deploy.runtime.pipeline import Kept
 from rgbt_deploy.runtime.results import Detections
-from rgbt_deploy.spec import ModelSpec
+from rgbt_deploy.spec.model import ModelSpec
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,8 +9,9 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
 
-from rgbt_deploy.errors import BackendError, ExportError, ModelFileError, install_hint
+from rgbt_deploy.errors import BackendError, ExportError, ModelFileError
 from rgbt_deploy.files import PathLike
+from rgbt_deploy.machine import install_hint
 from rgbt_deploy.runtime.metadata import Metadata
 
 CLASSIC, RTX = "TensorRT", "TensorRT-RTX"

@@ -1,8 +1,7 @@
-"""Pairs of frames from images, folders, videos, cameras and streams, with NumPy and OpenCV alone."""
+"""Pairs of frames from images, folders, videos, cameras and streams."""
 
 from rgbt_deploy.sources.address import SourceError
 from rgbt_deploy.sources.base import FramePair, PairedSource, SourceOptions
-from rgbt_deploy.sources.detection import StreamResult, detect, source_for
 from rgbt_deploy.sources.opening import open_source
 
 __all__ = [
@@ -10,8 +9,5 @@ __all__ = [
     "PairedSource",
     "SourceError",
     "SourceOptions",
-    "StreamResult",
-    "detect",
     "open_source",
-    "source_for",
 ]

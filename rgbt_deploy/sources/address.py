@@ -12,7 +12,7 @@ from rgbt_deploy.files import PathLike
 from rgbt_deploy.frames.headers import image_format
 from rgbt_deploy.frames.images import IMAGE_SUFFIXES
 
-Source = PathLike | int | Callable[[], Any]
+SourceName = PathLike | int | Callable[[], Any]
 Kind = Literal["image", "folder", "video", "camera", "url", "pipeline", "custom"]
 
 _URL = re.compile(r"([a-z][a-z0-9+]+)://(.*)", re.IGNORECASE | re.DOTALL)
@@ -55,7 +55,7 @@ def _file_kind(path: Path) -> Kind:
         return "image" if image_format(file.read(16)) else "video"
 
 
-def locate(source: Source, sensor: str) -> Address:
+def address_of(source: SourceName, sensor: str) -> Address:
     if callable(source):
         return Address(sensor, "custom", "your capture", True, source)
     if not isinstance(source, str | int | os.PathLike):

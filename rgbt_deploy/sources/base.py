@@ -3,21 +3,19 @@
 import inspect
 import logging
 import threading
-from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Generator, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 import numpy as np
 
-from rgbt_deploy.data.pairing import Words
 from rgbt_deploy.forks import ForkAware, never_free
-from rgbt_deploy.frames.geometry import Size
+from rgbt_deploy.frames.pairing import Words
 from rgbt_deploy.frames.swap import swap_evidence
 from rgbt_deploy.sources.address import Address, SourceError
 from rgbt_deploy.sources.pairing import Stamped
+from rgbt_deploy.spec.sizes import Size
 
 log = logging.getLogger("rgbt_deploy.sources")
 
@@ -25,7 +23,6 @@ SENSORS = ("rgb", "ir")
 MAX_OFFSET = 3600
 MAX_LIVE_OFFSET = 5  # the earlier camera's frames wait in memory for this long
 State = Literal["ok", "frozen", "stalled", "reconnecting", "absent", "unused"]
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -165,18 +162,3 @@ class PairedSource(ForkAware):
 
     def __exit__(self, *_error: Any) -> None:
         self.close()
-
-
-def read_ahead(jobs: Iterable[Callable[[], T]], workers: int) -> Generator[T, None, None]:
-    """The jobs' results in order, decoded on threads while the caller works on the one before."""
-    pool = ThreadPoolExecutor(workers, "rgbt-read")
-    running: deque[Future[T]] = deque()
-    try:
-        for job in jobs:
-            running.append(pool.submit(job))
-            if len(running) > workers:
-                yield running.popleft().result()
-        while running:
-            yield running.popleft().result()
-    finally:
-        pool.shutdown(cancel_futures=True)

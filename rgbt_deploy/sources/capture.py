@@ -9,10 +9,9 @@ import cv2
 import numpy as np
 
 from rgbt_deploy.errors import BackendError
-from rgbt_deploy.frames.geometry import Size
-from rgbt_deploy.frames.limits import MAX_PIXELS
 from rgbt_deploy.sources.address import Address, SourceError
 from rgbt_deploy.sources.pairing import Stamped
+from rgbt_deploy.spec.sizes import MAX_PIXELS, Size
 
 Y16 = int.from_bytes(b"Y16 ", "little")
 # Frame sizes with telemetry on, and how many of their rows it takes: Boson 640 and 320, Lepton 3 and 2.

@@ -99,7 +99,7 @@ class Feed:
             monitor = self._feeds.monitor
             monitor.arrive(self.address.sensor, frame.image, time.monotonic(), repeated, frame.time)
             self._patience = max(
-                STUCK_SECONDS, 5 * (monitor.pairer.lanes[self.address.sensor].period or self._patience)
+                STUCK_SECONDS, 5 * (monitor.pairer.backlogs[self.address.sensor].period or self._patience)
             )
             self._feeds.news.notify()
 
@@ -128,7 +128,7 @@ class Feeds:
 
     def drop(self, sensor: str) -> None:
         with self.news:
-            self.monitor.pairer.lanes[sensor].dropped += 1
+            self.monitor.pairer.backlogs[sensor].dropped += 1
 
     def close(self) -> None:
         self.closing.set()

@@ -35,7 +35,7 @@ class Monitor:
         self._lost.discard(sensor)
         self._heard[sensor] = now
         if repeated:
-            self.pairer.lanes[sensor].dropped += 1
+            self.pairer.backlogs[sensor].dropped += 1
         else:
             self._changed[sensor] = now
             self._first_frame = min(self._first_frame, now)
@@ -51,7 +51,7 @@ class Monitor:
             return "reconnecting"
         if sensor not in self._changed:
             return "stalled"
-        period = self.pairer.lanes[sensor].period
+        period = self.pairer.backlogs[sensor].period
         patience = FIRST_PATIENCE if period is None else max(PATIENCE, PATIENCE_PERIODS * period)
         if now - self._changed[sensor] <= patience:
             return "ok"
@@ -77,7 +77,7 @@ class Monitor:
         # With an offset, a lone frame of the later camera may be older than what the earlier one has already given.
         if (time := frames["rgb" if "rgb" in frames else "ir"].time) < self._given:
             for sensor in frames:
-                self.pairer.lanes[sensor].dropped += 1
+                self.pairer.backlogs[sensor].dropped += 1
             return None
         self._given = time
         return frames

@@ -10,9 +10,9 @@ import av
 import numpy as np
 from av.video.reformatter import VideoReformatter
 
-from rgbt_deploy.frames.limits import MAX_PIXELS
 from rgbt_deploy.sources.address import Address, SourceError
 from rgbt_deploy.sources.pairing import Stamped
+from rgbt_deploy.spec.sizes import MAX_PIXELS
 
 OPEN_SECONDS, READ_SECONDS = 15, 5
 # FFmpeg would watch some seconds of a stream to learn what the first frame tells anyway.

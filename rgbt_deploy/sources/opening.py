@@ -3,7 +3,7 @@
 from dataclasses import fields
 from typing import Any
 
-from rgbt_deploy.sources.address import Address, Source, SourceError, locate
+from rgbt_deploy.sources.address import Address, SourceError, SourceName, address_of
 from rgbt_deploy.sources.base import PairedSource, SourceOptions
 from rgbt_deploy.sources.live import Live
 from rgbt_deploy.sources.recordings import Recordings
@@ -15,7 +15,7 @@ def _family(address: Address) -> str:
     return "live" if address.live else stills.get(address.kind, "a video")
 
 
-def open_source(rgb: Source | None = None, ir: Source | None = None, **options: Any) -> PairedSource:
+def open_source(rgb: SourceName | None = None, ir: SourceName | None = None, **options: Any) -> PairedSource:
     """Pairs of frames from two images, two folders, two videos, or two live sources. See SourceOptions for `options`.
 
     A live source is a camera's number or device, a URL, a GStreamer pipeline, or a function that opens something with
@@ -25,7 +25,9 @@ def open_source(rgb: Source | None = None, ir: Source | None = None, **options: 
     if unknown := options.keys() - known:
         raise SourceError(f"There is no option {', '.join(unknown)}. The options are: {', '.join(known)}.")
     settings = SourceOptions(**options)
-    addresses = {sensor: locate(source, sensor) for sensor, source in (("rgb", rgb), ("ir", ir)) if source is not None}
+    addresses = {
+        sensor: address_of(source, sensor) for sensor, source in (("rgb", rgb), ("ir", ir)) if source is not None
+    }
     families = [_family(address) for address in addresses.values()]
     if not families:
         raise SourceError("There is nothing to read. Pass rgb and ir (--rgb, --ir).")

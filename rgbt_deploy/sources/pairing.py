@@ -18,7 +18,7 @@ class Stamped(NamedTuple):
 
 
 @dataclass
-class Lane:
+class Backlog:
     """One sensor's frames that have been neither used nor dropped, oldest first."""
 
     waiting: deque[Stamped] = field(default_factory=deque)
@@ -53,24 +53,24 @@ class Pairer:
 
     def __init__(self, tolerance: float, offset: float = 0) -> None:
         self.tolerance, self.offset = tolerance, offset
-        self.lanes = {"rgb": Lane(), "ir": Lane()}
+        self.backlogs = {"rgb": Backlog(), "ir": Backlog()}
 
     def add(self, sensor: str, image: np.ndarray, time: float, arrived: float | None = None) -> None:
-        lane = self.lanes[sensor]
-        lane.lateness = 0 if arrived is None else min(arrived - time, MAX_LATENESS)
-        lane.add(Stamped(image, time + (self.offset if sensor == "ir" else 0)))
+        backlog = self.backlogs[sensor]
+        backlog.lateness = 0 if arrived is None else min(arrived - time, MAX_LATENESS)
+        backlog.add(Stamped(image, time + (self.offset if sensor == "ir" else 0)))
         # A frame waits only as long as its partner could still come: an offset or a slow link holds one sensor back.
-        behind = abs(self.offset) + max(each.lateness for each in self.lanes.values())
-        oldest = lane.waiting[-1].time - behind - 2 * self.tolerance - 0.25
-        while lane.waiting[0].time < oldest or len(lane.waiting) > MAX_WAITING:
-            lane.drop(1)
+        behind = abs(self.offset) + max(each.lateness for each in self.backlogs.values())
+        oldest = backlog.waiting[-1].time - behind - 2 * self.tolerance - 0.25
+        while backlog.waiting[0].time < oldest or len(backlog.waiting) > MAX_WAITING:
+            backlog.drop(1)
 
     def take(self, final: bool = False) -> dict[str, Stamped] | None:
         """The newest pair that no later frame can better, if any. With `final`, no later frame is expected."""
         # The margin keeps two cameras of one rate from swapping roles with every jitter.
-        rgb_period, ir_period = (lane.period or float("inf") for lane in self.lanes.values())
+        rgb_period, ir_period = (backlog.period or float("inf") for backlog in self.backlogs.values())
         slow, fast = ("rgb", "ir") if rgb_period > 1.05 * ir_period else ("ir", "rgb")
-        leader, other = self.lanes[slow], self.lanes[fast]
+        leader, other = self.backlogs[slow], self.backlogs[fast]
         if not other.waiting:
             return None
         times = [frame.time for frame in other.waiting]
@@ -84,13 +84,13 @@ class Pairer:
 
     def take_alone(self, sensor: str) -> dict[str, Stamped] | None:
         """One sensor's newest frame, if it has not been used."""
-        lane = self.lanes[sensor]
-        return {sensor: lane.take(len(lane.waiting) - 1)} if lane.waiting else None
+        backlog = self.backlogs[sensor]
+        return {sensor: backlog.take(len(backlog.waiting) - 1)} if backlog.waiting else None
 
     def drop_waiting(self) -> None:
-        for lane in self.lanes.values():
-            lane.drop(len(lane.waiting))
+        for backlog in self.backlogs.values():
+            backlog.drop(len(backlog.waiting))
 
     @property
     def dropped(self) -> dict[str, int]:
-        return {sensor: lane.dropped for sensor, lane in self.lanes.items()}
+        return {sensor: backlog.dropped for sensor, backlog in self.backlogs.items()}

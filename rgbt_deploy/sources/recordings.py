@@ -9,9 +9,10 @@ from pathlib import Path
 import numpy as np
 
 from rgbt_deploy.sources.address import Address, SourceError
-from rgbt_deploy.sources.base import FramePair, PairedSource, SourceOptions, log, read_ahead, steady_states
+from rgbt_deploy.sources.base import FramePair, PairedSource, SourceOptions, log, steady_states
 from rgbt_deploy.sources.capture import Capture
 from rgbt_deploy.sources.pairing import Pairer, Stamped
+from rgbt_deploy.threads import read_ahead
 
 USUAL_RATE = 25
 Event = tuple[float, str, np.ndarray | None]  # a time, a sensor, and its frame or None for its end
@@ -31,7 +32,7 @@ class _Video:
         self.promised = self.capture.reader.length
         self.count, self.time = 0, 0.0
 
-    def _next(self) -> tuple[Stamped | None, int]:
+    def _next(self, _number: int) -> tuple[Stamped | None, int]:
         return self.capture.read(), self.capture.reader.damaged
 
     def _time_of(self, stamp: float, damaged: int) -> float:
@@ -44,7 +45,7 @@ class _Video:
         return self.time + 1 / self.rate  # some files lack a stamp here and there, or repeat one
 
     def events(self, offset: float) -> Generator[Event, None, None]:
-        with closing(read_ahead(itertools.repeat(self._next), workers=1)) as frames:
+        with closing(read_ahead(self._next, itertools.count(), workers=1)) as frames:
             for frame, damaged in frames:
                 if frame is None:
                     break

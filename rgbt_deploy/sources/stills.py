@@ -1,16 +1,16 @@
 """Image files, alone or in folders. They pair by name, as a dataset's do."""
 
 from collections.abc import Generator, Mapping
-from functools import partial
 from pathlib import Path
 from typing import Any
 
-from rgbt_deploy.data.pairing import Words, find_pairs, natural_order, pair_folders, suffix, walk
 from rgbt_deploy.errors import InputError
 from rgbt_deploy.frames.check import check_pair
 from rgbt_deploy.frames.images import IMAGE_SUFFIXES
+from rgbt_deploy.frames.pairing import Words, find_pairs, natural_order, pair_folders, suffix, walk
 from rgbt_deploy.sources.address import Address, SourceError
-from rgbt_deploy.sources.base import FramePair, PairedSource, SourceOptions, read_ahead, steady_states
+from rgbt_deploy.sources.base import FramePair, PairedSource, SourceOptions, steady_states
+from rgbt_deploy.threads import read_ahead
 
 Entry = tuple[Path, dict[str, Path]]  # the path below the source's folder, and each sensor's file
 
@@ -43,7 +43,8 @@ def _match(addresses: Mapping[str, Address]) -> list[Entry]:
     ]
 
 
-def _load(name: Path, files: dict[str, Path]) -> FramePair:
+def _load(entry: Entry) -> FramePair:
+    name, files = entry
     try:
         rgb, ir = check_pair(files.get("rgb"), files.get("ir"))
     except InputError as error:
@@ -60,4 +61,4 @@ class Stills(PairedSource):
         self.length = len(self.entries)
 
     def _read(self) -> Generator[FramePair, None, None]:
-        yield from read_ahead((partial(_load, *entry) for entry in self.entries), workers=2)
+        yield from read_ahead(_load, self.entries, workers=2)

@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rgbt_deploy.frames.geometry import Size
 from rgbt_deploy.frames.margins import MAX_MARGINS
-from rgbt_deploy.spec import ModelSpec
+from rgbt_deploy.spec.model import ModelSpec
+from rgbt_deploy.spec.sizes import Size
 from rgbt_deploy.training.frames import Shard
 from rgbt_deploy.training.settings import Settings
 from rgbt_deploy.training.targets import with_shapes

@@ -1,19 +1,18 @@
 """The device to train on, and the other processes of a torchrun launch."""
 
 import os
-import re
 import shutil
 import subprocess
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
-from pathlib import Path
 from typing import NamedTuple
 
 import torch
 from torch import distributed
 
-from rgbt_deploy.errors import BackendError, InputError
+from rgbt_deploy.errors import BackendError
+from rgbt_deploy.machine import is_jetson, parse_device
 
 
 class Worker(NamedTuple):
@@ -30,13 +29,12 @@ def _has_nvidia_card() -> bool:
             return b"GPU" in subprocess.run([tool, "-L"], capture_output=True, timeout=20, check=True).stdout
         except (OSError, subprocess.SubprocessError):
             return False
-    return Path("/etc/nv_tegra_release").exists()
+    return is_jetson()
 
 
 def choose_device(name: str) -> torch.device:
-    if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", str(name)):
-        raise InputError(f"device is {name!r}. Pass auto, cpu, cuda or cuda:N; for several GPUs, start with torchrun.")
-    if name == "cpu" or (name == "auto" and not torch.cuda.is_available() and not _has_nvidia_card()):
+    kind, ordinal = parse_device(name)
+    if kind == "cpu" or (kind == "auto" and not torch.cuda.is_available() and not _has_nvidia_card()):
         return torch.device("cpu")
     if not torch.cuda.is_available():
         cause = "cannot use a GPU here; check the driver" if torch.version.cuda else "is built for the CPU only"
@@ -45,7 +43,8 @@ def choose_device(name: str) -> torch.device:
             "pip install --force-reinstall torch --index-url https://download.pytorch.org/whl/cu128 "
             "(on a Jetson, NVIDIA's wheel for your JetPack). To train on the CPU, pass --device cpu."
         )
-    ordinal = int(str(name).partition(":")[2] or os.environ.get("LOCAL_RANK", "0"))
+    if ordinal is None:
+        ordinal = int(os.environ.get("LOCAL_RANK", "0"))  # which torchrun sets
     if ordinal >= torch.cuda.device_count():
         raise BackendError(f"There are {torch.cuda.device_count()} GPUs, so no cuda:{ordinal}. Use a lower number.")
     return torch.device("cuda", ordinal)

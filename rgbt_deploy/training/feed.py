@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rgbt_deploy.spec import Port
+from rgbt_deploy.spec.model import Port
 from rgbt_deploy.training.augment import Plan
 from rgbt_deploy.training.frames import Shard
 from rgbt_deploy.training.render import render_batched, render_host

@@ -6,13 +6,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from rgbt_deploy.data.samples import Sample, Shape, read_ahead, refuse
+from rgbt_deploy.data.samples import Sample, Shape, refuse
 from rgbt_deploy.errors import DataError
-from rgbt_deploy.frames.geometry import Size
 from rgbt_deploy.frames.pair import aligned_picture
 from rgbt_deploy.frames.shapes import points_to_network
-from rgbt_deploy.frames.thermal import ThermalMapping
-from rgbt_deploy.spec import ModelSpec
+from rgbt_deploy.spec.model import ModelSpec
+from rgbt_deploy.spec.sizes import Size
+from rgbt_deploy.spec.thermal import ThermalMapping
+from rgbt_deploy.threads import read_ahead
 
 MAX_SHARD = 512  # pairs: plenty of partners for a mosaic, and an epoch's first shard is soon decoded
 _STRETCH = ThermalMapping(min_range=32)

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from rgbt_deploy.errors import require
+from rgbt_deploy.machine import require
 from rgbt_deploy.nn.query_head import Guess, Hints, QueryHead
 
 HINTED_OBJECTS = 100  # in a picture, counting each group's copies

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from rgbt_deploy.frames.geometry import PAD_VALUE
-from rgbt_deploy.spec import Port
+from rgbt_deploy.spec.model import Port
 from rgbt_deploy.training.augment import Plan
 
 

@@ -14,7 +14,7 @@ import yaml
 
 from rgbt_deploy.errors import InputError, ModelFileError
 from rgbt_deploy.files import PathLike, check_version, write_bytes
-from rgbt_deploy.frames.rig import Rig
+from rgbt_deploy.spec.rig import Rig
 from rgbt_deploy.training.recipes import RECIPE_VERSION
 from rgbt_deploy.training.settings import Settings
 

@@ -8,10 +8,10 @@ from dataclasses import asdict, dataclass, fields
 from typing import Any, get_args
 
 from rgbt_deploy.errors import InputError
-from rgbt_deploy.frames.geometry import CANVASES, RESIZE_RULES
-from rgbt_deploy.frames.rig import Rig
-from rgbt_deploy.frames.thermal import ThermalMapping
-from rgbt_deploy.spec import MAX_SIDE
+from rgbt_deploy.spec.model import CANVASES, RESIZE_RULES
+from rgbt_deploy.spec.rig import Rig
+from rgbt_deploy.spec.sizes import MAX_SIDE
+from rgbt_deploy.spec.thermal import ThermalMapping
 
 
 @dataclass(frozen=True)

@@ -7,13 +7,14 @@ from pathlib import Path
 import torch
 
 from rgbt_deploy.data.samples import Dataset
-from rgbt_deploy.errors import ModelFileError, require
-from rgbt_deploy.frames.rig import as_rig
+from rgbt_deploy.errors import ModelFileError
+from rgbt_deploy.machine import require
 from rgbt_deploy.nn.build import build, parse_name
 from rgbt_deploy.nn.config import ModelConfig
 from rgbt_deploy.nn.fusion import FUSIONS, MCF, Detector
 from rgbt_deploy.nn.tasks import split_task
-from rgbt_deploy.spec import Origin
+from rgbt_deploy.spec.model import Origin
+from rgbt_deploy.spec.rig import as_rig
 from rgbt_deploy.training.loss import loss_for
 from rgbt_deploy.training.settings import Settings
 from rgbt_deploy.weights.checkpoint import load_model

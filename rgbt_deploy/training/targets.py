@@ -5,9 +5,9 @@ from collections.abc import Iterable
 import numpy as np
 
 from rgbt_deploy.data.samples import Shape
-from rgbt_deploy.frames.geometry import Size
 from rgbt_deploy.frames.shapes import coverage
-from rgbt_deploy.spec import ModelSpec
+from rgbt_deploy.spec.model import ModelSpec
+from rgbt_deploy.spec.sizes import Size
 
 # A mask is a grid over its own box, so that every object costs the same, and objects may overlap.
 MASK_SIDE = 28

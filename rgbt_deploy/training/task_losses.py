@@ -10,7 +10,7 @@ from torch.utils.checkpoint import checkpoint
 from rgbt_deploy.evaluation.tasks import sigmas
 from rgbt_deploy.nn.heads import Logits, flatten_levels
 from rgbt_deploy.nn.tasks import Pose
-from rgbt_deploy.spec import MASK_STRIDE
+from rgbt_deploy.spec.model import MASK_STRIDE
 from rgbt_deploy.training.targets import MASK_SIDE, SLOTS_AT_ONCE
 
 if TYPE_CHECKING:

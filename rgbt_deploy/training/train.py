@@ -10,12 +10,12 @@ from rich.progress import Progress
 from rgbt_deploy.data.dataset import describe, open_dataset
 from rgbt_deploy.data.samples import Dataset
 from rgbt_deploy.data.splits import save_split, with_train_and_val
-from rgbt_deploy.errors import DataError, InputError, require
+from rgbt_deploy.errors import DataError, InputError
 from rgbt_deploy.files import PathLike, guard_outputs
-from rgbt_deploy.frames.geometry import Size
 from rgbt_deploy.frames.pair import warn_if_blank
-from rgbt_deploy.frames.rig import Rig
-from rgbt_deploy.spec import as_imgsz
+from rgbt_deploy.machine import require
+from rgbt_deploy.spec.rig import Rig
+from rgbt_deploy.spec.sizes import Size, as_imgsz
 from rgbt_deploy.training.recipes import read_recipe
 from rgbt_deploy.training.settings import Settings, checked
 

@@ -6,25 +6,26 @@ from itertools import groupby, islice
 
 import torch
 
-from rgbt_deploy.data.samples import Sample, read_ahead
+from rgbt_deploy.data.samples import Sample
 from rgbt_deploy.evaluation.metrics import Scores
-from rgbt_deploy.evaluation.tasks import Judge
+from rgbt_deploy.evaluation.tasks import Scorer
 from rgbt_deploy.nn.build import folded
 from rgbt_deploy.nn.fusion import Detector
 from rgbt_deploy.runtime.backends.pytorch import host_network
 from rgbt_deploy.runtime.host import HostPipeline
 from rgbt_deploy.runtime.nms import Selection
 from rgbt_deploy.runtime.tasks import result_of
+from rgbt_deploy.threads import read_ahead
 
 
 def validate(model: Detector, samples: Sequence[Sample], device: torch.device, batch: int) -> Scores:
     batch = 1 if device.type == "cpu" else min(batch, 32)  # one frame stays in a CPU's cache
     spec = replace(model.spec, batch=batch, dynamic_batch=True)
-    pipeline, judge = HostPipeline(spec, host_network(folded(model), device)), Judge(spec, spec.class_names)
+    pipeline, scorer = HostPipeline(spec, host_network(folded(model), device)), Scorer(spec, spec.class_names)
     selection = Selection(conf=0.001, multi_label=True)
     loaded = read_ahead(lambda sample: (sample, sample.pair(spec)), samples)
     for _, alike in groupby(loaded, lambda item: item[1].placement.size):
         while chunk := list(islice(alike, batch)):
             for (sample, pair), kept in zip(chunk, pipeline.run([pair for _, pair in chunk], selection)):
-                judge.add(result_of(spec, kept, pair.placement, selection), sample, pair.placement)
-    return judge.scores()
+                scorer.add(result_of(spec, kept, pair.placement, selection), sample, pair.placement)
+    return scorer.scores()

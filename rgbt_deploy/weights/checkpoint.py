@@ -12,9 +12,9 @@ from rgbt_deploy.files import Limit, PathLike, check_version, read_limited, writ
 from rgbt_deploy.nn.build import build
 from rgbt_deploy.nn.config import ModelConfig
 from rgbt_deploy.nn.fusion import Detector
-from rgbt_deploy.spec import ModelSpec
-from rgbt_deploy.weights.importer import import_checkpoint
-from rgbt_deploy.weights.layers import Unsupported
+from rgbt_deploy.spec.model import ModelSpec
+from rgbt_deploy.weights.foreign.importer import import_checkpoint
+from rgbt_deploy.weights.foreign.layers import Unsupported
 from rgbt_deploy.weights.unpickle import MAX_UNPACKED_BYTES, ForeignCode, read_archive
 
 FORMAT = "rgbt-deploy"

@@ -3,7 +3,8 @@ import sys
 
 import pytest
 
-from rgbt_deploy import doctor, export
+from rgbt_deploy import export
+from rgbt_deploy.bench import doctor
 from tests.commands import run_command
 from tests.runtime.test_bench import ORIN_NANO, board
 

@@ -12,7 +12,7 @@ from rgbt_deploy.data.dataset import open_dataset
 from rgbt_deploy.data.splits import save_split, with_train_and_val
 from rgbt_deploy.evaluation.evaluate import _class_ids, validation_pairs
 from rgbt_deploy.frames.geometry import place
-from rgbt_deploy.spec import ModelSpec, Port, outputs_of
+from rgbt_deploy.spec.model import ModelSpec, Port, outputs_of
 from tests.datasets import BOX, PIXELS, one_pair, voc, write
 from tests.shared import shared
 

@@ -15,7 +15,7 @@ from onnx import numpy_helper
 from rgbt_deploy import BackendError, ExportError, InputError, ModelFileError, RGBTEngine, Rig, ThermalMapping, export
 from rgbt_deploy.export import onnx_file as onnx_module
 from rgbt_deploy.export import targets
-from rgbt_deploy.export.targets import Builder
+from rgbt_deploy.export.graph import Builder
 from rgbt_deploy.frames.pair import make_pair, network_inputs
 from rgbt_deploy.runtime.cuda.driver import cu
 from tests.commands import run_command

@@ -12,7 +12,7 @@ from rgbt_deploy.export.source import prepare_source
 from rgbt_deploy.nn.fusion import FUSIONS
 from rgbt_deploy.runtime.cuda.nvrtc import compile_pipeline
 from rgbt_deploy.runtime.native_file import NativeFile
-from rgbt_deploy.spec import MAX_CLASSES
+from rgbt_deploy.spec.model import MAX_CLASSES
 from tests.models import FAMILY_CHECKPOINTS, NETWORKS, lively_model, narrow_model, small_model
 from tests.native import assert_matches_onnx_runtime, built, code_of
 from tests.shared import unpack_checkpoint

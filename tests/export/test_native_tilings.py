@@ -11,11 +11,12 @@ from torch.nn import functional
 
 from rgbt_deploy import build_model
 from rgbt_deploy.export import native
+from rgbt_deploy.export.graph import SourceGraph
 from rgbt_deploy.export.int8.calibrate import clip_limits
 from rgbt_deploy.export.int8.qdq import quantisable_layers, quantised
 from rgbt_deploy.export.native.chain_calls import chain_call
 from rgbt_deploy.export.native.search import Search
-from rgbt_deploy.export.source import Source, prepare_source
+from rgbt_deploy.export.source import prepare_source
 from rgbt_deploy.nn.attention import Attention
 from rgbt_deploy.nn.blocks import Conv
 from rgbt_deploy.nn.build import folded
@@ -113,7 +114,7 @@ def int8_errors(rng, arch, folder, wanted):
     layers = [layer for layer in quantisable_layers(source.graph) if layer.input not in inputs]
     layers = wanted(layers)
     graph = quantised(source.graph, layers, clip_limits(source.graph, layers, [lambda: inputs]))
-    rounded = Source(graph, replace(source.metadata, spec=replace(source.metadata.spec, int8=0.5)))
+    rounded = SourceGraph(graph, replace(source.metadata, spec=replace(source.metadata.spec, int8=0.5)))
     file = built(rounded, folder, arch)
     assert any("iconv" in kernel.name for kernel in file.kernels)
     expected = onnx_predictions(rounded, inputs)

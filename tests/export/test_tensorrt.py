@@ -18,7 +18,7 @@ from rgbt_deploy.nn.build import folded
 from rgbt_deploy.runtime.backends.pytorch import host_network
 from rgbt_deploy.runtime.onnx_model import read_onnx
 from rgbt_deploy.runtime.trt import find_tensorrt, plan_metadata, plan_name
-from rgbt_deploy.spec import outputs_of
+from rgbt_deploy.spec.model import outputs_of
 from tests.models import lively_model
 
 

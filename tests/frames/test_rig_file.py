@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from rgbt_deploy import InputError
-from rgbt_deploy.frames.rig import Lens, Rig
+from rgbt_deploy.spec.rig import Lens, Rig
 
 LENS = Lens([[300, 0, 160], [0, 300, 120], [0, 0, 1]], [-0.2, 0.05, 0, 0, 0])
 RIG = Rig([[2, 0.1, 5], [-0.1, 2, 7], [0, 0, 1]], (480, 640), (240, 320), ir_lens=LENS)

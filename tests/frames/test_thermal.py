@@ -3,7 +3,7 @@ import pytest
 
 from rgbt_deploy import InputError, RGBTEngine, ThermalMapping, export
 from rgbt_deploy.data.dataset import open_dataset
-from rgbt_deploy.evaluation.tasks import Judge
+from rgbt_deploy.evaluation.tasks import Scorer
 from rgbt_deploy.frames.images import read_image
 from tests.scenes import as_counts, frames
 from tests.shared import shared
@@ -58,12 +58,12 @@ def trained(tmp_path_factory):
 )
 def test_objects_are_found_beside_extreme_counts(trained, fault, measure, least):
     dataset = open_dataset(shared("data/msrs/data.yaml"))
-    judge = Judge(trained.spec, dataset.class_names)
+    scorer = Scorer(trained.spec, dataset.class_names)
     for seed, sample in enumerate(dataset.splits["val"]):
         rgb, ir = sample.frames()
         found = trained.infer(rgb, spoilt(7000 + 4 * ir.astype(int), fault, seed), conf=0.001, multi_label=True)
-        judge.add(found, sample, found.placement)
-    assert getattr(judge.scores(), measure) >= least
+        scorer.add(found, sample, found.placement)
+    assert getattr(scorer.scores(), measure) >= least
 
 
 @pytest.mark.parametrize("fault", ["dead column", "sun", "fire", "sky"])

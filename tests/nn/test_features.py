@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from rgbt_deploy import InputError
-from rgbt_deploy.nn.features import FeatureMaps
+from rgbt_deploy.prediction.features import FeatureMaps
 from tests.commands import run_command
 from tests.models import narrow_model
 from tests.scenes import frames

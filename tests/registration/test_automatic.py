@@ -3,8 +3,8 @@ import numpy as np
 import pytest
 
 from rgbt_deploy import InputError, register
-from rgbt_deploy.frames.rig import Lens
 from rgbt_deploy.registration import RegistrationError
+from rgbt_deploy.spec.rig import Lens
 from tests.rigs import aligned_pairs, drawn_pair, mean_error, random_rig, through_rig
 from tests.shared import shared
 

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 from rgbt_deploy import InputError
-from rgbt_deploy.frames.rig import Lens
 from rgbt_deploy.registration.lens_file import read_lens
+from rgbt_deploy.spec.rig import Lens
 
 CAMERA, DISTORTION = np.array([[500, 0, 319.5], [0, 510, 255.5], [0, 0, 1]]), np.array([[-0.25, 0.125, 0, 1e-5, 0]])
 LENS, SIZE = Lens(CAMERA, DISTORTION), (512, 640)

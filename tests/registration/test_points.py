@@ -5,9 +5,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rgbt_deploy import InputError, register
-from rgbt_deploy.frames.rig import Lens
 from rgbt_deploy.registration import RegistrationError
 from rgbt_deploy.registration.points_file import read_points
+from rgbt_deploy.spec.rig import Lens
 from tests.rigs import mean_error, random_rig
 
 FRAMES = np.zeros((480, 640, 3), np.uint8), np.zeros((240, 320), np.uint8)

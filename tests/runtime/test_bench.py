@@ -6,11 +6,10 @@ from types import SimpleNamespace
 import cv2
 import pytest
 
-from rgbt_deploy.runtime import latency
-from rgbt_deploy.runtime.bench import nvml
-from rgbt_deploy.runtime.bench.jetson import Jetson
-from rgbt_deploy.runtime.bench.reading import Reading, Recorder
-from rgbt_deploy.runtime.bench.run import benchmark
+from rgbt_deploy.bench import latency, nvml
+from rgbt_deploy.bench.jetson import Jetson
+from rgbt_deploy.bench.reading import Reading, Recorder
+from rgbt_deploy.bench.run import benchmark
 from tests.commands import run_command
 
 

@@ -9,7 +9,8 @@ import numpy as np
 import onnxruntime
 import pytest
 
-from rgbt_deploy import BackendError, ModelFileError, RGBTEngine, doctor, export
+from rgbt_deploy import BackendError, ModelFileError, RGBTEngine, export
+from rgbt_deploy.bench import doctor
 from rgbt_deploy.export import tensorrt as building
 from rgbt_deploy.export.targets import builder_for
 from rgbt_deploy.nn.fusion import FUSIONS

@@ -9,7 +9,7 @@ import pytest
 from rgbt_deploy import BackendError, RGBTError
 from rgbt_deploy.frames.images import read_image
 from rgbt_deploy.sources import SourceError, open_source
-from rgbt_deploy.sources.address import locate
+from rgbt_deploy.sources.address import address_of
 from rgbt_deploy.sources.capture import Capture, strip_telemetry
 from tests.shared import shared
 
@@ -39,20 +39,20 @@ def lepton(monkeypatch):
 
 
 def test_a_thermal_camera_gives_counts_without_telemetry(lepton):
-    np.testing.assert_array_equal(Capture(locate("1", "ir"), size=(122, 160)).read().image, COUNTS)
+    np.testing.assert_array_equal(Capture(address_of("1", "ir"), size=(122, 160)).read().image, COUNTS)
     assert lepton.settings[cv2.CAP_PROP_FRAME_HEIGHT] == 122
 
 
 def test_counts_that_come_as_one_row_of_bytes(lepton):
     lepton.flat = True
-    np.testing.assert_array_equal(Capture(locate("1", "ir"), size=(120, 160)).read().image, COUNTS)
+    np.testing.assert_array_equal(Capture(address_of("1", "ir"), size=(120, 160)).read().image, COUNTS)
 
 
 def test_a_fall_back_to_8_bits_is_an_error_unless_asked_for(lepton):
     lepton.has_y16 = False
     with pytest.raises(SourceError, match=r"camera 1\) gave uint8 .*--ir-bits 8"):
         next(open_source(ir=1))
-    assert Capture(locate(1, "ir"), bits=8).read().image.dtype == np.uint8
+    assert Capture(address_of(1, "ir"), bits=8).read().image.dtype == np.uint8
 
 
 @pytest.mark.parametrize("at_top", [True, False])
@@ -107,4 +107,4 @@ def test_no_message_shows_a_password(name, capfd):
 
 @pytest.mark.parametrize("url", ["rtsp://admin:hunter2/x@camera/stream", "http://camera/video?pwd=x@hunter2"])
 def test_a_password_with_reserved_characters_is_hidden_too(url):
-    assert "hunter2" not in f"{locate(url, 'rgb')} {locate(url, 'rgb')!r}"
+    assert "hunter2" not in f"{address_of(url, 'rgb')} {address_of(url, 'rgb')!r}"

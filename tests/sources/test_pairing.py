@@ -12,7 +12,7 @@ def simulate(rgb_times, ir_times, tolerance=0.05, offset=0):
     pairer, pairs, most = Pairer(tolerance, offset), [], 0
     for time, sensor, number in sorted(events):
         pairer.add(sensor, number, time)
-        most = max(most, len(pairer.lanes[sensor].waiting))
+        most = max(most, len(pairer.backlogs[sensor].waiting))
         if frames := pairer.take():
             pairs.append((frames["rgb"].image, frames["ir"].image))
     pairer.drop_waiting()

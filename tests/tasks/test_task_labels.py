@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from rgbt_deploy import DataError
 from rgbt_deploy.data.dataset import open_dataset
 from rgbt_deploy.data.splits import with_train_and_val
-from rgbt_deploy.spec import Keypoints
+from rgbt_deploy.spec.model import Keypoints
 from tests.datasets import BOX, PIXELS, one_pair, voc, write
 
 TRIANGLE = "0 0.375 0.25 0.625 0.25 0.5 0.75\n"

@@ -5,13 +5,13 @@ import numpy as np
 import pytest
 
 from rgbt_deploy.data.samples import Sample, Shape
-from rgbt_deploy.evaluation.tasks import Judge
+from rgbt_deploy.evaluation.tasks import Scorer
 from rgbt_deploy.frames.geometry import place
 from rgbt_deploy.frames.shapes import pixel_box, rasterise
 from rgbt_deploy.runtime.nms import Selection
 from rgbt_deploy.runtime.pipeline import Kept
 from rgbt_deploy.runtime.tasks import result_of
-from rgbt_deploy.spec import Keypoints, ModelSpec, Port, outputs_of
+from rgbt_deploy.spec.model import Keypoints, ModelSpec, Port, outputs_of
 
 coco_masks = pytest.importorskip("pycocotools.mask")
 SIZE = 192, 256
@@ -35,9 +35,9 @@ def coco_scores(kind, objects, detections, frames):
         "annotations": [{"id": number, **item} for number, item in enumerate(objects, 1)],
     }
     truth.createIndex()
-    judge = COCOeval(truth, truth.loadRes(detections), kind)
-    judge.evaluate(), judge.accumulate(), judge.summarize()
-    return judge.stats[1], judge.stats[0]
+    scorer = COCOeval(truth, truth.loadRes(detections), kind)
+    scorer.evaluate(), scorer.accumulate(), scorer.summarize()
+    return scorer.stats[1], scorer.stats[0]
 
 
 def blob(rng):
@@ -68,7 +68,7 @@ def test_polygons_cover_the_pixels_that_cocos_do(seed):
 @pytest.mark.parametrize("seed", range(3))
 def test_mask_ap_is_cocos(seed):
     rng, spec, frames = np.random.default_rng(seed), spec_of("segment"), 8
-    judge, objects, from_polygons, detections = Judge(spec, spec.class_names), [], [], []
+    scorer, objects, from_polygons, detections = Scorer(spec, spec.class_names), [], [], []
     for frame in range(frames):
         blobs, labels, prototypes = [blob(rng) for _ in range(5)], [], np.zeros((32, 48, 64), np.float32)
         for index, points in enumerate(blobs):
@@ -87,11 +87,11 @@ def test_mask_ap_is_cocos(seed):
         weights = np.float32(np.eye(32)[chosen] + rng.normal(size=(12, 32)) * rng.uniform(0, 0.15, (12, 1)))
         found = result_of(spec, Kept(rows, weights, prototypes), PLACEMENT, Selection())
         shapes = tuple(Shape(np.float32(np.c_[points, np.zeros(8)])) for points in blobs)
-        judge.add(found, Sample("", "", SIZE, SIZE, labels, "rgb", shapes), PLACEMENT)
+        scorer.add(found, Sample("", "", SIZE, SIZE, labels, "rgb", shapes), PLACEMENT)
         for mask, score, class_id in zip(found.masks, found.scores, found.class_ids):
             encoded = coco_masks.encode(np.asfortranarray(mask))
             detections.append({"image_id": frame, "category_id": class_id, "score": score, "segmentation": encoded})
-    scores = judge.scores()
+    scores = scorer.scores()
     assert 0.1 < scores.ap < scores.ap50 < 0.95
     for truth, limit in ((objects, 1e-9), (from_polygons, 0.02)):  # the same pixels; then each tool's own
         expected = coco_scores("segm", truth, [dict(item) for item in detections], frames)
@@ -101,7 +101,7 @@ def test_mask_ap_is_cocos(seed):
 @pytest.mark.parametrize("seed", range(3))
 def test_keypoint_ap_is_cocos(seed):
     rng, spec, frames = np.random.default_rng(seed), spec_of("pose", keypoints=Keypoints()), 8
-    judge, objects, detections = Judge(spec, spec.class_names), [], []
+    scorer, objects, detections = Scorer(spec, spec.class_names), [], []
     for frame in range(frames):
         starts, sides, shares = rng.uniform(0, 120, (5, 2)), rng.uniform(20, 60, (5, 2)), rng.uniform(0.3, 0.7, 5)
         labels = np.float32(np.c_[starts, starts + sides, np.arange(5) % 2, np.arange(5) == 4])
@@ -121,20 +121,20 @@ def test_keypoint_ap_is_cocos(seed):
         guesses = np.float32(points[chosen] + rng.normal(size=(45, 17, 3)) * rng.uniform(0.5, 8, (45, 1, 1)))
         rows = np.float32(np.c_[labels[chosen, :4], -np.sort(-rng.random(45)), chosen % 2])
         found = result_of(spec, Kept(rows, guesses.reshape(45, -1), np.empty(0)), PLACEMENT, Selection())
-        judge.add(found, Sample("", "", SIZE, SIZE, labels, "rgb", tuple(map(Shape, points, shares))), PLACEMENT)
+        scorer.add(found, Sample("", "", SIZE, SIZE, labels, "rgb", tuple(map(Shape, points, shares))), PLACEMENT)
         for row, guess in zip(rows, guesses):
             detections.append(
                 {"image_id": frame, "category_id": int(row[5]), "score": row[4], "keypoints": guess.ravel().tolist()}
             )
-    scores = judge.scores()
+    scores = scorer.scores()
     assert 0.05 < scores.ap < scores.ap50 < 0.95
     assert (scores.ap50, scores.ap) == pytest.approx(coco_scores("keypoints", objects, detections, frames), abs=1e-9)
 
 
 def test_accuracy_counts_ranks_under_the_datasets_class_order():
     spec = spec_of("classify", 7)
-    judge, chances = Judge(spec, "gfedcba", [6, 5, 4, 3, 2, 1, 0]), np.float32([7, 6, 5, 4, 3, 2, 1]) / 28
+    scorer, chances = Scorer(spec, "gfedcba", [6, 5, 4, 3, 2, 1, 0]), np.float32([7, 6, 5, 4, 3, 2, 1]) / 28
     for class_id in (6, 6, 2, 1):  # the model's first, first, fifth and sixth choices
         found = result_of(spec, Kept(None, None, chances), PLACEMENT, Selection(conf=0))
-        judge.add(found, Sample("", "", SIZE, SIZE, np.float32([[0, 0, 256, 192, class_id, 0]])), PLACEMENT)
-    assert judge.scores().more == {"top1": 0.5, "top5": 0.75}
+        scorer.add(found, Sample("", "", SIZE, SIZE, np.float32([[0, 0, 256, 192, class_id, 0]])), PLACEMENT)
+    assert scorer.scores().more == {"top1": 0.5, "top5": 0.75}

@@ -17,7 +17,7 @@ from rgbt_deploy.runtime.nms import Selection
 from rgbt_deploy.runtime.pipeline import Kept
 from rgbt_deploy.runtime.tasks import result_of
 from rgbt_deploy.runtime.trt import CLASSIC, TensorRT
-from rgbt_deploy.spec import ModelSpec, Port, outputs_of
+from rgbt_deploy.spec.model import ModelSpec, Port, outputs_of
 from tests.commands import run_command
 from tests.scenes import assert_same, frames
 

@@ -8,11 +8,11 @@ import pytest
 import torch
 from torch.nn import functional
 
+from benchmarks.task_scenes import FLIP, write_task_scenes
 from rgbt_deploy import DataError, evaluate, load_model, train
 from rgbt_deploy.data.samples import Shape
-from rgbt_deploy.data.synthetic_tasks import FLIP, write_task_scenes
 from rgbt_deploy.nn.tasks import Pose, Segment
-from rgbt_deploy.spec import TASKS, Keypoints, ModelSpec, Port, outputs_of
+from rgbt_deploy.spec.model import TASKS, Keypoints, ModelSpec, Port, outputs_of
 from rgbt_deploy.training.augment import plan_batch
 from rgbt_deploy.training.frames import Shard
 from rgbt_deploy.training.loss import loss_for

@@ -10,7 +10,7 @@ from rgbt_deploy import Rig, ThermalMapping
 from rgbt_deploy.data.dataset import open_dataset
 from rgbt_deploy.data.synthetic import make_scene
 from rgbt_deploy.frames.pair import make_pair, network_inputs
-from rgbt_deploy.spec import ModelSpec, Port
+from rgbt_deploy.spec.model import ModelSpec, Port
 from rgbt_deploy.training.augment import plan_batch
 from rgbt_deploy.training.feed import DeviceFeed
 from rgbt_deploy.training.frames import Frames, Shard, load_shard

@@ -9,8 +9,8 @@ import torch
 from rgbt_deploy import ModelFileError, RGBTEngine, export, load_model, save_model
 from rgbt_deploy.nn.heads import flatten_levels
 from rgbt_deploy.nn.joins import CFT, NiN
-from rgbt_deploy.weights.importer import import_checkpoint
-from rgbt_deploy.weights.layers import Unsupported
+from rgbt_deploy.weights.foreign.importer import import_checkpoint
+from rgbt_deploy.weights.foreign.layers import Unsupported
 from rgbt_deploy.weights.unpickle import Stub, read_archive
 from tests.models import FAMILY_CHECKPOINTS, lively_model
 from tests.shared import YOLO11_CHECKPOINTS, assert_parity, parity_cases, shared, unpack_checkpoint

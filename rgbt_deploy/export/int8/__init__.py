@@ -12,9 +12,9 @@ import onnx
 from rgbt_deploy.data.samples import Dataset, Sample
 from rgbt_deploy.errors import ExportError
 from rgbt_deploy.evaluation.evaluate import evaluate
+from rgbt_deploy.export.graph import SourceGraph
 from rgbt_deploy.export.int8.calibrate import Inputs, by_harm, clip_limits, runner
-from rgbt_deploy.export.int8.qdq import Layer, quantisable_layers, quantised
-from rgbt_deploy.export.source import Source
+from rgbt_deploy.export.int8.qdq import Convolution, quantisable_layers, quantised
 from rgbt_deploy.frames.pair import network_inputs
 from rgbt_deploy.frames.probe import probe_pair
 from rgbt_deploy.runtime.engine import RGBTEngine
@@ -46,14 +46,14 @@ def _labelled_by(engine: RGBTEngine, dataset: Dataset) -> Dataset:
     return replace(dataset, class_names=engine.class_names, class_ids=(), splits={"val": samples}, labels_on="rgb")
 
 
-def _open(source: Source, folder: str) -> RGBTEngine:
+def _open(source: SourceGraph, folder: str) -> RGBTEngine:
     (path := Path(folder) / "trial.onnx").write_bytes(source.graph.SerializeToString())
     return RGBTEngine(path, device="cpu", check=False)
 
 
 def _choices(
-    graph: onnx.ModelProto, layers: list[Layer], limits: dict[str, float], frames: Iterable[Inputs]
-) -> Iterator[list[Layer]]:
+    graph: onnx.ModelProto, layers: list[Convolution], limits: dict[str, float], frames: Iterable[Inputs]
+) -> Iterator[list[Convolution]]:
     """All the layers; then, only if that fails, ever fewer of those that do least harm."""
     yield layers
     groups = by_harm(graph, layers, limits, list(frames))
@@ -63,8 +63,12 @@ def _choices(
 
 
 def quantise(
-    source: Source, dataset: Dataset, max_loss: float, finish: Callable[[Source], Source], notes: list[str]
-) -> Source:
+    source: SourceGraph,
+    dataset: Dataset,
+    max_loss: float,
+    finish: Callable[[SourceGraph], SourceGraph],
+    notes: list[str],
+) -> SourceGraph:
     """`source` is float32, for a batch of one. `finish` turns a trial into what is measured and then written."""
     graph, spec = source.graph, source.metadata.spec
     samples = dataset.splits.get("train") or dataset.samples
@@ -76,7 +80,7 @@ def quantise(
 
     with tempfile.TemporaryDirectory() as folder:
 
-        def score(trial: Source) -> float:
+        def score(trial: SourceGraph) -> float:
             with _open(trial, folder) as engine:
                 scores = evaluate(engine, validation)
             return scores.ap if labelled else scores.ap50
@@ -101,7 +105,7 @@ def quantise(
             trial, share = quantised(graph, chosen, limits), sum(layer.work for layer in chosen)
             reference = source.metadata.reference.with_noise(runner(trial)(probe)[0][0])
             result = finish(
-                Source(trial, replace(source.metadata, spec=replace(spec, int8=share), reference=reference))
+                SourceGraph(trial, replace(source.metadata, spec=replace(spec, int8=share), reference=reference))
             )
             loss = baseline - score(result)
             if loss <= max_loss:

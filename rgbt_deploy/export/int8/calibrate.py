@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import onnx
 
-from rgbt_deploy.export.int8.qdq import LEVELS, Layer, quantised
+from rgbt_deploy.export.int8.qdq import LEVELS, Convolution, quantised
 from rgbt_deploy.runtime.backends.onnxruntime import import_onnxruntime
 
 Inputs = dict[str, np.ndarray]
@@ -62,7 +62,7 @@ def sharing_scales(graph: onnx.GraphProto, names: Sequence[str]) -> list[list[st
 
 
 def clip_limits(
-    model: onnx.ModelProto, layers: Sequence[Layer], frames: Sequence[Callable[[], Inputs]]
+    model: onnx.ModelProto, layers: Sequence[Convolution], frames: Sequence[Callable[[], Inputs]]
 ) -> dict[str, float]:
     images = {port.name for port in model.graph.input}
     names = list(dict.fromkeys(layer.input for layer in layers if layer.input not in images))
@@ -102,13 +102,13 @@ def _damage(found: np.ndarray, expected: np.ndarray) -> float:
 
 
 def by_harm(
-    model: onnx.ModelProto, layers: Sequence[Layer], limits: dict[str, float], frames: Sequence[Inputs]
-) -> list[list[Layer]]:
+    model: onnx.ModelProto, layers: Sequence[Convolution], limits: dict[str, float], frames: Sequence[Inputs]
+) -> list[list[Convolution]]:
     """Groups of layers, those that do least damage for their work first."""
     reference = runner(model)
     expected = [reference(inputs)[0] for inputs in frames]
 
-    def harm(group: list[Layer]) -> float:
+    def harm(group: list[Convolution]) -> float:
         run = runner(quantised(model, group, limits))
         return sum(_damage(run(inputs)[0], wanted) for inputs, wanted in zip(frames, expected)) / sum(
             each.work for each in group

@@ -16,13 +16,13 @@ LEVELS = 127
 _SMALLEST_SCALE = 1e-6  # still above zero in float16
 
 
-class Layer(NamedTuple):
+class Convolution(NamedTuple):
     output: str
     input: str
     work: float  # its share of all convolutions' multiplications
 
 
-def quantisable_layers(model: onnx.ModelProto) -> list[Layer]:
+def quantisable_layers(model: onnx.ModelProto) -> list[Convolution]:
     """All convolutions but the head's, which decide boxes directly, and depthwise ones, which gain nothing."""
     graph = onnx.shape_inference.infer_shapes(model, data_prop=True).graph
     shapes = {value.name: [axis.dim_value for axis in value.type.tensor_type.shape.dim] for value in graph.value_info}
@@ -30,13 +30,13 @@ def quantisable_layers(model: onnx.ModelProto) -> list[Layer]:
     convs = [node for node in graph.node if node.op_type == "Conv" and node.input[1] in filters]
     work = [math.prod(filters[node.input[1]]) * math.prod(shapes[node.output[0]][2:]) for node in convs]
     return [
-        Layer(node.output[0], node.input[0], count / sum(work))
+        Convolution(node.output[0], node.input[0], count / sum(work))
         for node, count in zip(convs, work)
         if not node.input[1].startswith("head.") and filters[node.input[1]][1] > 1
     ]
 
 
-def quantised(model: onnx.ModelProto, layers: Iterable[Layer], limits: Mapping[str, float]) -> onnx.ModelProto:
+def quantised(model: onnx.ModelProto, layers: Iterable[Convolution], limits: Mapping[str, float]) -> onnx.ModelProto:
     """A copy with those layers in INT8. `limits` has the magnitude at which each layer's input is clipped."""
     result = onnx.ModelProto()
     result.CopyFrom(model)

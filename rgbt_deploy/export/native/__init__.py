@@ -8,6 +8,7 @@ from dataclasses import replace
 from functools import partial
 
 from rgbt_deploy.errors import BackendError, ExportError, InputError
+from rgbt_deploy.export.graph import Builder, SourceGraph
 from rgbt_deploy.export.native.compiler import compile_sources
 from rgbt_deploy.export.native.gpus import KNOWN_GPUS
 from rgbt_deploy.export.native.lower import lower
@@ -15,8 +16,6 @@ from rgbt_deploy.export.native.passes import simplify
 from rgbt_deploy.export.native.plan import Planner, likeliest_calls
 from rgbt_deploy.export.native.program import make_program
 from rgbt_deploy.export.native.tune import fastest_calls
-from rgbt_deploy.export.source import Source
-from rgbt_deploy.export.targets import Builder
 from rgbt_deploy.kernels import pipeline_digest
 from rgbt_deploy.runtime.cuda.device import GPU, describe_gpu
 from rgbt_deploy.runtime.cuda.driver import driver_version
@@ -62,14 +61,14 @@ def builder(arch: str | None) -> Builder:
     )
 
 
-def _planner(source: Source, float_type: str, gpu: GPU) -> Planner:
+def _planner(source: SourceGraph, float_type: str, gpu: GPU) -> Planner:
     spec = source.metadata.spec.with_dtype(float_type)
     network = lower(source.graph.graph, spec)
     simplify(network, gpu, spec.batch)
     return Planner(network, gpu, spec)
 
 
-def build_engine(gpu: GPU, tuned: bool, source: Source, notes: list[str] | None = None) -> bytes:
+def build_engine(gpu: GPU, tuned: bool, source: SourceGraph, notes: list[str] | None = None) -> bytes:
     given = source.metadata.spec
     overflows = source.metadata.reference.overflows_float16
     if given.int8 and overflows:

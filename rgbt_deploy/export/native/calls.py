@@ -26,7 +26,7 @@ class Span(NamedTuple):
 Region = tuple[Span, Span]
 
 
-class Source(NamedTuple):
+class KernelSource(NamedTuple):
     """All that decides one compiled kernel."""
 
     name: str
@@ -40,7 +40,7 @@ class Source(NamedTuple):
 class Call:
     """The kernel's parameters are its constants, its maps, and then the columns of the predictions that it writes."""
 
-    source: Source
+    source: KernelSource
     grid: tuple[int, int]
     constants: bytes
     reads: list[Map]
@@ -132,7 +132,7 @@ class Writer:
         parameters = ", ".join(f"char* __restrict__ {pointer}" for pointer in pointers)
         text = f'extern "C" __global__ void __launch_bounds__({32 * warps}, {blocks}) {name}({parameters}) {{\n'
         text += "".join(f"    {line}\n" for line in lines) + "}\n"
-        source = Source(name, text, 32 * warps, shared, len(pointers))
+        source = KernelSource(name, text, 32 * warps, shared, len(pointers))
         return Call(source, grid, bytes(self._constants), self._reads, self._writes, self._first_anchors)
 
 

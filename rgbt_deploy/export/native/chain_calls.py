@@ -6,7 +6,7 @@ from rgbt_deploy.export.native.chains import Area, Chain
 from rgbt_deploy.export.native.ir import POINT, Map
 from rgbt_deploy.export.native.packing import pack_conv, pack_depthwise, run_length
 from rgbt_deploy.export.native.tiling import SharedMemory, Stream, Tiling, pieces_and_steps, steps_over, tile_counts
-from rgbt_deploy.spec import ModelSpec
+from rgbt_deploy.spec.model import ModelSpec
 
 
 def _describe(op: ir.Windowed) -> str:

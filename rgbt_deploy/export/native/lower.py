@@ -16,7 +16,7 @@ from rgbt_deploy.export.native.head import lower_head
 from rgbt_deploy.export.native.ir import POINT, Map
 from rgbt_deploy.export.native.values import Planes, Values, by_map, real_channels
 from rgbt_deploy.export.precision import network_nodes
-from rgbt_deploy.spec import ModelSpec
+from rgbt_deploy.spec.model import ModelSpec
 
 _SHAPE_ARITHMETIC = "Shape", "Slice"
 

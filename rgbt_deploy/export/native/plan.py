@@ -15,7 +15,7 @@ from rgbt_deploy.export.native.search import Candidate, Search
 from rgbt_deploy.export.native.single_calls import single_call
 from rgbt_deploy.export.native.tiling import Tiling
 from rgbt_deploy.runtime.cuda.device import GPU
-from rgbt_deploy.spec import ModelSpec
+from rgbt_deploy.spec.model import ModelSpec
 
 _LONGEST_CHAIN = 8
 _HOPELESS = 1.6  # a chain that costs so many times its best parts is not made longer

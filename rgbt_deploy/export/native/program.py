@@ -4,15 +4,15 @@ import math
 from dataclasses import dataclass
 
 from rgbt_deploy.export.native import ir
-from rgbt_deploy.export.native.calls import Call, Source
+from rgbt_deploy.export.native.calls import Call, KernelSource
 from rgbt_deploy.export.native.schedule import aligned, ancestry, assign_lanes, place_maps
 from rgbt_deploy.runtime.native_file import Launch
-from rgbt_deploy.spec import ModelSpec
+from rgbt_deploy.spec.model import ModelSpec
 
 
 @dataclass
 class Program:
-    sources: list[Source]
+    sources: list[KernelSource]
     launches: list[Launch]
     input_offset: int
     predictions_offset: int
@@ -31,7 +31,7 @@ def make_program(calls: list[Call], frames: ir.Map, spec: ModelSpec) -> Program:
     weights_offset = predictions_offset + aligned(spec.batch * prediction_bytes)
 
     weights, stored = bytearray(), dict[bytes, int]()
-    sources, launches = dict[Source, int](), []
+    sources, launches = dict[KernelSource, int](), []
     for call, turn in zip(calls, assign_lanes(ancestors)):
         if call.constants not in stored:  # a shared backbone uses each twice
             stored[call.constants] = weights_offset + len(weights) if call.constants else 0

@@ -12,7 +12,7 @@ from rgbt_deploy.export.native.gpus import rates_of
 from rgbt_deploy.export.native.shapes import Block
 from rgbt_deploy.export.native.tiling import SharedMemory, Stream, Tiling, pieces_and_steps, tile_counts
 from rgbt_deploy.runtime.cuda.device import GPU
-from rgbt_deploy.spec import ModelSpec
+from rgbt_deploy.spec.model import ModelSpec
 
 _REGISTERS = 1 << 16  # of a multiprocessor
 _RESERVED_BYTES = 1 << 10  # of shared memory, for each block

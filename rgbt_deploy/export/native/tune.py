@@ -16,7 +16,7 @@ from rgbt_deploy.kernels import network_source
 from rgbt_deploy.runtime.backends.native import LoadedKernel
 from rgbt_deploy.runtime.cuda.device import GPU, Device, Stopwatch
 from rgbt_deploy.runtime.cuda.nvrtc import nvrtc_version
-from rgbt_deploy.spec import ModelSpec
+from rgbt_deploy.spec.model import ModelSpec
 
 CHAIN = 20  # launches in a timed graph: as in an engine, no launch waits for the CPU
 TRIALS = 4

@@ -10,7 +10,7 @@ from onnx import NodeProto
 from rgbt_deploy.export.native import ir
 from rgbt_deploy.export.native.graph import Graph, unsupported
 from rgbt_deploy.export.native.ir import POINT, Map
-from rgbt_deploy.spec import ModelSpec
+from rgbt_deploy.spec.model import ModelSpec
 
 INPUT_CHANNELS = 8
 AnyOp = TypeVar("AnyOp", bound=ir.Op)

@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from rgbt_deploy.errors import InputError, ModelFileError
-from rgbt_deploy.frames.geometry import Size
 from rgbt_deploy.runtime.pipeline import Pipeline
 from rgbt_deploy.runtime.reference import Reference
-from rgbt_deploy.spec import ModelSpec, as_imgsz
+from rgbt_deploy.spec.model import ModelSpec
+from rgbt_deploy.spec.sizes import Size, as_imgsz
 
 BACKENDS = {".engine": "tensorrt", ".plan": "tensorrt", ".rgbt": "native", ".onnx": "onnxruntime", ".pt": "pytorch"}
 _ALTERNATIVES = {"onnxruntime": ["openvino"]}

@@ -6,8 +6,9 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
-from rgbt_deploy.errors import BackendError, GPUError, ModelFileError, require
+from rgbt_deploy.errors import BackendError, GPUError, ModelFileError
 from rgbt_deploy.files import EXPORT_FILE, PathLike, read_limited
+from rgbt_deploy.machine import require
 from rgbt_deploy.runtime.backends import Loaded, Request
 from rgbt_deploy.runtime.host import HostPipeline
 from rgbt_deploy.runtime.metadata import ONNX_KEY, Metadata

@@ -10,7 +10,8 @@ import onnx
 import onnx.parser
 from onnx import numpy_helper
 
-from rgbt_deploy.errors import BackendError, ModelFileError, require
+from rgbt_deploy.errors import BackendError, ModelFileError
+from rgbt_deploy.machine import require
 from rgbt_deploy.runtime.backends import Loaded, Request
 from rgbt_deploy.runtime.host import HostPipeline
 from rgbt_deploy.runtime.onnx_model import read_onnx

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from rgbt_deploy.errors import BackendError, require
+from rgbt_deploy.errors import BackendError
+from rgbt_deploy.machine import require
 from rgbt_deploy.runtime.backends import Loaded, Request
 from rgbt_deploy.runtime.host import HostNetwork, HostPipeline
 

@@ -4,7 +4,8 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
-from rgbt_deploy.errors import BackendError, GPUError, require
+from rgbt_deploy.errors import BackendError, GPUError
+from rgbt_deploy.machine import require
 
 
 class _Driver:

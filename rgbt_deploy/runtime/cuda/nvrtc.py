@@ -10,8 +10,9 @@ from functools import cache
 from importlib import metadata
 from typing import NamedTuple
 
-from rgbt_deploy.errors import BackendError, require
+from rgbt_deploy.errors import BackendError
 from rgbt_deploy.kernels import pipeline_source
+from rgbt_deploy.machine import require
 
 _NEWEST_CUDA12_ARCH = 90  # later GPUs need drivers that load any cubin, and CUDA 13 renumbered one of them
 

@@ -5,14 +5,14 @@ from typing import NamedTuple
 
 from rgbt_deploy.errors import InputError
 from rgbt_deploy.frames.geometry import Placement, uses_area
-from rgbt_deploy.frames.thermal import ThermalMapping
 from rgbt_deploy.runtime.nms import Selection
-from rgbt_deploy.spec import MAX_CLASSES, ModelSpec
+from rgbt_deploy.spec.model import MAX_CLASSES, ModelSpec
+from rgbt_deploy.spec.thermal import ThermalMapping
 
 HEADER = struct.Struct(f"<Q2f4i{MAX_CLASSES // 8}s")
-SOURCE = struct.Struct("<2Qq11i3fifi2I2i2I4x")
+FRAME_VIEW = struct.Struct("<2Qq11i3fifi2I2i2I4x")
 GEOMETRY = struct.Struct("<4i6f")
-ITEM_BYTES = 2 * SOURCE.size + GEOMETRY.size
+ITEM_BYTES = 2 * FRAME_VIEW.size + GEOMETRY.size
 
 _COPY, _LINEAR, _AREA, _WARP = range(4)
 _NO_HISTOGRAM = (0,) * 7  # min_range and the tails
@@ -45,12 +45,12 @@ def _levels(mapping: ThermalMapping) -> tuple[float, ...]:
     return int(mapping.low), 255 / (mapping.high - mapping.low), *_NO_HISTOGRAM
 
 
-def _source(spec: ModelSpec, pair: Staged, name: str, grid: int) -> bytes:
+def _frame_view(spec: ModelSpec, pair: Staged, name: str, grid: int) -> bytes:
     rgb, ir, placement, mapping, bgr = pair
     thermal = name == "ir"
     pixels = ir if thermal else rgb
     if pixels is None:
-        return bytes(SOURCE.size)
+        return bytes(FRAME_VIEW.size)
     address, shape, strides, wide = pixels
     height, width = shape[:2]
     row, pixel = (stride if side > 1 else 0 for side, stride in zip(shape[:2], strides))
@@ -77,12 +77,12 @@ def _source(spec: ModelSpec, pair: Staged, name: str, grid: int) -> bytes:
     kind = colour, thermal and (wide or spec.channels("ir") == 1), wide
     sampling = *method, thermal and mapping.invert, shrink_x, shrink_y, share
     levels = _levels(mapping) if wide else (0, 1, *_NO_HISTOGRAM)
-    return SOURCE.pack(address, grid, channel, row, pixel, width, height, *kind, *sampling, *levels)
+    return FRAME_VIEW.pack(address, grid, channel, row, pixel, width, height, *kind, *sampling, *levels)
 
 
 def item(spec: ModelSpec, pair: Staged, grid: int) -> Item:
     """One pair's part of the block. `grid` is the device address of the placement's warp, if it has one."""
     _, ir, placement, mapping, _ = pair
-    data = _source(spec, pair, "rgb", grid) + _source(spec, pair, "ir", grid)
+    data = _frame_view(spec, pair, "rgb", grid) + _frame_view(spec, pair, "ir", grid)
     data += GEOMETRY.pack(*placement.inner, *placement.scale, *placement.window)
     return Item(data, ir is not None and ir[3] and mapping.mode == "percentile")

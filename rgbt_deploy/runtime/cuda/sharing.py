@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from rgbt_deploy.frames.pair import Pair, make_pair
 from rgbt_deploy.runtime.cuda.device import Device
-from rgbt_deploy.spec import ModelSpec
+from rgbt_deploy.spec.model import ModelSpec
 
 _LARGE_FRAME = 1080, 1920
 TRIALS = 5

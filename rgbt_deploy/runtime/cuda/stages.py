@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from rgbt_deploy.frames.thermal import COUNTS
 from rgbt_deploy.runtime.cuda import params
 from rgbt_deploy.runtime.cuda.device import Device, Int, Pointer, launch
 from rgbt_deploy.runtime.cuda.driver import cu
 from rgbt_deploy.runtime.network import DeviceNetwork
 from rgbt_deploy.runtime.nms import MAX_DETECTIONS
 from rgbt_deploy.runtime.pipeline import Kept
-from rgbt_deploy.spec import ModelSpec
+from rgbt_deploy.spec.model import ModelSpec
+from rgbt_deploy.spec.thermal import COUNTS
 
 _KERNELS = ("thermal_histogram", "thermal_bounds", "preprocess", "select_candidates", "nms", "copy_extras")
 _ROWS_END = 2 + 6 * MAX_DETECTIONS  # in a pair's results

@@ -8,7 +8,7 @@ import numpy as np
 
 from rgbt_deploy.data.synthetic import CLASS_NAMES, Scene, make_scene, silhouette, write_dataset, yolo_text
 from rgbt_deploy.files import PathLike
-from rgbt_deploy.frames.geometry import Size
+from rgbt_deploy.spec.sizes import Size
 
 # On each class's silhouette: the top, then the picture's left and right at the middle, then at the ground.
 _LANDMARKS = (

@@ -21,8 +21,8 @@ from rgbt_deploy.nn.joins import JOINS
 from rgbt_deploy.nn.pgi import PGIDetect
 from rgbt_deploy.nn.stored import STORED
 from rgbt_deploy.nn.wiring import Layer, Wire, layers_of
-from rgbt_deploy.spec import MAX_CLASSES, Origin
-from rgbt_deploy.weights.layers import Unsupported, all_tensors, tensors
+from rgbt_deploy.spec.model import MAX_CLASSES, Origin
+from rgbt_deploy.weights.foreign.layers import Unsupported, all_tensors, tensors
 from rgbt_deploy.weights.unpickle import Stub
 
 MAX_LAYERS = 400

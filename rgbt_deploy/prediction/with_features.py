@@ -7,8 +7,8 @@ import numpy as np
 
 from rgbt_deploy.errors import InputError
 from rgbt_deploy.frames.draw import side_by_side
+from rgbt_deploy.prediction.detection import StreamResult
 from rgbt_deploy.runtime.engine import RGBTEngine
-from rgbt_deploy.sources import StreamResult
 
 
 def with_features(
@@ -20,7 +20,7 @@ def with_features(
         )
     if output is None:
         raise InputError("--features draws pictures, but has nowhere to write them. Pass --output with a folder.")
-    from rgbt_deploy.nn.features import FeatureMaps
+    from rgbt_deploy.prediction.features import FeatureMaps
     from rgbt_deploy.weights.checkpoint import load_model
 
     maps = FeatureMaps(load_model(engine.path, modality=modality), stage)

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
+from rgbt_deploy.bench.reading import Reading
 from rgbt_deploy.errors import BackendError
-from rgbt_deploy.runtime.bench.reading import Reading
 from rgbt_deploy.runtime.cuda.driver import cu
 
 # nvmlClocksThrottleReasons that mean less speed than the card could give, as opposed to idling.

@@ -11,7 +11,7 @@ from rgbt_deploy.errors import InputError
 from rgbt_deploy.frames.pair import make_pair, network_inputs
 from rgbt_deploy.nn.build import folded
 from rgbt_deploy.nn.fusion import Detector
-from rgbt_deploy.spec import ModelSpec
+from rgbt_deploy.spec.model import ModelSpec
 
 STAGES = {"p3": 8, "p4": 16, "p5": 32}
 _SENSORS = {"rgb": "visible", "ir": "thermal"}

@@ -8,13 +8,14 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from rgbt_deploy import __version__
+from rgbt_deploy.bench.jetson import Jetson
+from rgbt_deploy.bench.nvml import Card
+from rgbt_deploy.bench.reading import Reading
 from rgbt_deploy.errors import BackendError
-from rgbt_deploy.runtime.bench.jetson import Jetson
-from rgbt_deploy.runtime.bench.nvml import Card
-from rgbt_deploy.runtime.bench.reading import Reading
+from rgbt_deploy.machine import parse_device
 from rgbt_deploy.runtime.cuda.device import describe_gpu
 from rgbt_deploy.runtime.cuda.driver import driver_version
+from rgbt_deploy.version import __version__
 
 _LIBRARIES = (
     "numpy",
@@ -32,9 +33,13 @@ class Machine:
     """As seen by an engine on `device`. It holds no host name, since results get shared."""
 
     def __init__(self, device: str) -> None:
-        self.ordinal = int(device.partition(":")[2]) if device != "cpu" else None
+        self.ordinal = parse_device(device).ordinal
         jetson = Jetson()
-        self._sensors = jetson if jetson.present else None if self.ordinal is None else Card(self.ordinal)
+        self._sensors: Jetson | Card | None = None
+        if jetson.present:
+            self._sensors = jetson
+        elif self.ordinal is not None:
+            self._sensors = Card(self.ordinal)
 
     def read(self) -> Reading:
         return self._sensors.read() if self._sensors else Reading()

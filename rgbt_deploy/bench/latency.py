@@ -4,14 +4,12 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from time import perf_counter, sleep
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from rgbt_deploy.errors import InputError
-
-if TYPE_CHECKING:
-    from rgbt_deploy.runtime.engine import RGBTEngine
+from rgbt_deploy.runtime.engine import RGBTEngine
 
 _WARM_UP_SECONDS, _WARM_UP_RUNS = 0.3, 3
 
@@ -61,6 +59,6 @@ def time_calls(
     return Latency(len(times), p50, p90, p99, worst, len(times) / elapsed, missed if fps else None)
 
 
-def measure(engine: "RGBTEngine", rgb: Any, ir: Any, runs: int | None = None, **options: Any) -> Latency:
+def measure(engine: RGBTEngine, rgb: Any, ir: Any, runs: int | None = None, **options: Any) -> Latency:
     """The latency of `engine.infer(rgb, ir)`, with the options of `time_calls`."""
     return time_calls(lambda: engine.infer(rgb, ir), runs, **options)

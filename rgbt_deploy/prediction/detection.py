@@ -3,23 +3,21 @@
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from rgbt_deploy.errors import InputError
 from rgbt_deploy.frames.draw import draw_boxes, side_by_side
-from rgbt_deploy.frames.geometry import Size
 from rgbt_deploy.frames.prepare import thermal_picture
-from rgbt_deploy.frames.rig import Rig
-from rgbt_deploy.frames.thermal import ThermalMapping
+from rgbt_deploy.runtime.engine import RGBTEngine
 from rgbt_deploy.runtime.results import Detections
-from rgbt_deploy.sources.address import Source
+from rgbt_deploy.sources.address import SourceName
 from rgbt_deploy.sources.base import SENSORS, FramePair, PairedSource, State, log
 from rgbt_deploy.sources.opening import open_source
-
-if TYPE_CHECKING:
-    from rgbt_deploy.runtime.engine import RGBTEngine
+from rgbt_deploy.spec.rig import Rig
+from rgbt_deploy.spec.sizes import Size
+from rgbt_deploy.spec.thermal import ThermalMapping
 
 RESULT_VERSION = 1
 MAX_REFUSED = 20  # live pairs in a row; any more are no passing fault
@@ -70,7 +68,7 @@ class StreamResult:
         return side_by_side(panels)
 
 
-def source_for(engine: "RGBTEngine", rgb: Source | None, ir: Source | None, **options: Any) -> PairedSource:
+def source_for(engine: RGBTEngine, rgb: SourceName | None, ir: SourceName | None, **options: Any) -> PairedSource:
     """`open_source`, set up for a model: cameras at its rig's sizes, and lone frames if it can work with them."""
     spec = engine.spec
     defaults: dict[str, Any] = {"allow_missing": spec.missing_sensor and len(spec.inputs) == 2}
@@ -89,7 +87,7 @@ def _in_last_sizes(found: Detections, sizes: Mapping[str, Size]) -> Detections:
 
 
 def _overlapped(
-    engine: "RGBTEngine", pairs: Iterable[FramePair], options: dict[str, Any]
+    engine: RGBTEngine, pairs: Iterable[FramePair], options: dict[str, Any]
 ) -> Iterator[tuple[FramePair, Detections]]:
     waiting: deque[FramePair] = deque()
 
@@ -108,7 +106,7 @@ def _overlapped(
 
 
 def _one_by_one(
-    engine: "RGBTEngine", pairs: Iterable[FramePair], options: dict[str, Any]
+    engine: RGBTEngine, pairs: Iterable[FramePair], options: dict[str, Any]
 ) -> Iterator[tuple[FramePair, Detections]]:
     """Not `stream`: a result must never wait behind the next frame, which may be long in coming."""
     refused = 0
@@ -124,7 +122,7 @@ def _one_by_one(
         yield pair, found
 
 
-def _frames(engine: "RGBTEngine", pair: FramePair) -> tuple[Any, Any]:
+def _frames(engine: RGBTEngine, pair: FramePair) -> tuple[Any, Any]:
     """Sources give B, G, R, whatever order the engine was opened for."""
     if engine.channel_order == "bgr":
         return pair.rgb, pair.ir
@@ -132,7 +130,7 @@ def _frames(engine: "RGBTEngine", pair: FramePair) -> tuple[Any, Any]:
     return rgb, ir
 
 
-def detect(engine: "RGBTEngine", source: PairedSource, **options: Any) -> Iterator[StreamResult]:
+def detect(engine: RGBTEngine, source: PairedSource, **options: Any) -> Iterator[StreamResult]:
     """The objects in each of a source's pairs, with `infer`'s options."""
     engine.infer_batch([], [], **options)  # a wrong option is refused now, and not taken for a garbled frame
     results = _one_by_one(engine, source, options) if source.live else _overlapped(engine, source, options)

@@ -10,9 +10,9 @@ import numpy as np
 
 from rgbt_deploy.errors import InputError
 from rgbt_deploy.files import Limit, PathLike, check_version, read_limited, write_json
-from rgbt_deploy.frames.limits import MAX_TEXT_BYTES
 
 RIG_VERSION = 1
+MAX_TEXT_BYTES = 1 << 20  # of a rig, points or calibration file
 SAME_VIEW: Final = "same-view"  # in place of a rig: both frames cover the same view, whatever their shapes
 
 Matrix = tuple[tuple[float, ...], ...]

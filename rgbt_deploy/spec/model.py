@@ -1,25 +1,24 @@
 """The one description of a model's inputs and outputs. It travels from checkpoint to ONNX to engine."""
 
-import operator
-from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field, replace
 from itertools import product
 from typing import Any, Literal
 
 from rgbt_deploy.errors import InputError
 from rgbt_deploy.files import check_version
-from rgbt_deploy.frames.geometry import CANVASES, RESIZE_RULES, STRIDE, Size
-from rgbt_deploy.frames.rig import SAME_VIEW, Rig
-from rgbt_deploy.frames.thermal import ThermalMapping
+from rgbt_deploy.spec.rig import SAME_VIEW, Rig
+from rgbt_deploy.spec.sizes import MAX_SIDE, STRIDE, Size
+from rgbt_deploy.spec.thermal import ThermalMapping
 
 SPEC_VERSION = 1
 MAX_CLASSES = 4096
-MAX_SIDE = 4096
 MAX_BATCH = 256
 MAX_ANCHORS = 1 << 20
 MAX_KEYPOINTS = 256
 MASK_PROTOTYPES, MASK_STRIDE = 32, 4
 TASKS = {"detect": "", "segment": "-seg", "pose": "-pose", "classify": "-cls"}  # with their suffixes in a model's name
+RESIZE_RULES = ("antialias", "linear", "stretch")  # the last is linear too, but fills the input and does not pad
+CANVASES = ("visible", "thermal", "overlap")
 _FLOATS = ("float16", "float32")
 
 
@@ -166,16 +165,3 @@ class ModelSpec:
         if fields["rig"] not in (None, SAME_VIEW):
             fields["rig"] = Rig.from_dict(fields["rig"])
         return cls(**fields)
-
-
-def as_imgsz(imgsz: Any) -> int | Size | None:
-    """What a user passed as `imgsz`: a long side, (H, W) or None."""
-    if imgsz is None:
-        return None
-    try:
-        sides = [operator.index(side) for side in (imgsz if isinstance(imgsz, Iterable) else [imgsz])]
-    except TypeError:
-        sides = []
-    if len(sides) not in (1, 2) or min(sides) < 1:
-        raise InputError(f"imgsz is {imgsz!r}. Pass a long side like 640, or height and width like 480 640.")
-    return sides[0] if len(sides) == 1 else (sides[0], sides[1])

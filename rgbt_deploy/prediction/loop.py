@@ -11,8 +11,9 @@ from pathlib import Path
 from typing import Any
 
 from rgbt_deploy.files import STANDARD_OUTPUT, guard_outputs
-from rgbt_deploy.sources import PairedSource, StreamResult
-from rgbt_deploy.sources.outputs import JsonLines, Pictures, Video, unfinished
+from rgbt_deploy.prediction.detection import StreamResult
+from rgbt_deploy.prediction.outputs import JsonLines, Pictures, Video, unfinished
+from rgbt_deploy.sources import PairedSource
 from rgbt_deploy.sources.stills import Stills
 
 Output = JsonLines | Pictures | Video

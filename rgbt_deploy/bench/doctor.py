@@ -8,11 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 
-from rgbt_deploy.errors import BackendError, RGBTError, require
+from rgbt_deploy.bench.jetson import Jetson
+from rgbt_deploy.errors import BackendError, RGBTError
 from rgbt_deploy.export.targets import builder_for
+from rgbt_deploy.machine import require
 from rgbt_deploy.runtime.backends.onnxruntime import cpu_session, cuda_session, import_onnxruntime
 from rgbt_deploy.runtime.backends.openvino import import_openvino
-from rgbt_deploy.runtime.bench.jetson import Jetson
 from rgbt_deploy.runtime.cuda.device import Device, Stopwatch, describe_gpu
 from rgbt_deploy.runtime.cuda.driver import cu, driver_version
 from rgbt_deploy.runtime.cuda.nvrtc import compile_pipeline, nvrtc_version

@@ -1,7 +1,7 @@
 """Benchmarking one model file."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from itertools import repeat
 from pathlib import Path
@@ -11,18 +11,19 @@ from typing import Any
 
 import psutil
 
+from rgbt_deploy.bench.latency import measure
+from rgbt_deploy.bench.machine import Machine
+from rgbt_deploy.bench.reading import Recorder
 from rgbt_deploy.errors import BackendError
 from rgbt_deploy.files import PathLike
 from rgbt_deploy.frames.check import check_pair
 from rgbt_deploy.frames.probe import probe_frames
-from rgbt_deploy.frames.rig import Rig
-from rgbt_deploy.runtime.bench.machine import Machine
-from rgbt_deploy.runtime.bench.reading import Recorder
+from rgbt_deploy.machine import parse_device
 from rgbt_deploy.runtime.cuda.device import Device
 from rgbt_deploy.runtime.cuda.driver import cu
 from rgbt_deploy.runtime.engine import RGBTEngine
-from rgbt_deploy.runtime.latency import measure
-from rgbt_deploy.spec import ModelSpec
+from rgbt_deploy.spec.model import ModelSpec
+from rgbt_deploy.spec.rig import Rig
 
 _PACED_SECONDS = 2.0
 
@@ -36,10 +37,11 @@ def _generated_frames(spec: ModelSpec) -> tuple[Any, Any]:
 @contextmanager
 def _gpu_memory(device: str) -> Iterator[Any]:
     """Yields a function that gives the megabytes taken since, beyond the CUDA context; None if there is no GPU."""
-    try:
-        held = None if device == "cpu" else Device(int(str(device).partition(":")[2] or 0))
-    except (BackendError, ValueError):  # the engine will say so, if it matters
-        held = None
+    kind, ordinal = parse_device(device)
+    held = None
+    if kind != "cpu":
+        with suppress(BackendError):  # the engine will say so, if it matters
+            held = Device(ordinal or 0)
     if held is None:
         yield lambda: None
         return

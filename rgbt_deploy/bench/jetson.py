@@ -4,7 +4,8 @@ import re
 from pathlib import Path
 from typing import Any
 
-from rgbt_deploy.runtime.bench.reading import Reading
+from rgbt_deploy.bench.reading import Reading
+from rgbt_deploy.machine import is_jetson
 
 # By the longest matching L4T release.
 _JETPACKS = {"35": "5.1", "36": "6", "36.2": "6.0", "36.3": "6.0", "36.4": "6.1", "36.5": "6.2", "38": "7", "39": "7.2"}
@@ -29,7 +30,7 @@ class Jetson:
         self.model = _text(root / "sys/firmware/devicetree/base/model")
         release = re.search(r"R(\d+).*?REVISION: ([\d.]+)", _text(root / "etc/nv_tegra_release"))
         self.l4t = f"{release[1]}.{release[2]}" if release else None
-        self.present = bool(release) or "Jetson" in self.model
+        self.present = is_jetson(root)
         self._overcurrent = self._overcurrent_events()
 
     @property

@@ -1,0 +1,1 @@
+"""Running an engine over a source, and writing what it finds."""

@@ -1,0 +1,1 @@
+"""What a model says about itself: its inputs and outputs, its rig, and its thermal mapping."""

@@ -1,0 +1,1 @@
+"""All that knows the checkpoints of the paper's code and of Ultralytics."""
