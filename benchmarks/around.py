@@ -20,7 +20,7 @@ from benchmarks.meter.report import print_rows
 from benchmarks.meter.trace import Trace
 from rgbt_deploy.files import write_json
 from rgbt_deploy.frames.pair import make_pair
-from rgbt_deploy.runtime.nms import Selection
+from rgbt_deploy.tasks.selection import Selection
 from tests.emulator import driver
 from tests.emulator.machine.run import with_memory
 from tests.gpu import bare_pipeline, bare_spec

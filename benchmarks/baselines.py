@@ -10,7 +10,8 @@ from torch._inductor import config as inductor
 
 from rgbt_deploy.nn.build import folded
 from rgbt_deploy.nn.fusion import Detector
-from rgbt_deploy.runtime.nms import Selection, suppress
+from rgbt_deploy.runtime.nms import suppress
+from rgbt_deploy.tasks.selection import Selection
 
 WAYS = ("PyTorch eager", "cuDNN in a CUDA graph", "torch.compile in a CUDA graph")
 

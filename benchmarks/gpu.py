@@ -30,7 +30,7 @@ from rgbt_deploy.frames.pair import make_pair, network_inputs
 from rgbt_deploy.frames.probe import probe_frames
 from rgbt_deploy.runtime.backends.pytorch import host_network
 from rgbt_deploy.runtime.describe import describe_file
-from rgbt_deploy.runtime.nms import Selection
+from rgbt_deploy.tasks.selection import Selection
 from tests.models import enliven
 
 DATA = Path(os.environ.get("RGBT_TEST_DATA", "../shared"))

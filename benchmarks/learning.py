@@ -21,8 +21,8 @@ from rgbt_deploy.files import write_json
 from rgbt_deploy.nn.build import build
 from rgbt_deploy.nn.fusion import FUSIONS
 from rgbt_deploy.nn.joins import JOINS
-from rgbt_deploy.spec.model import TASKS
-from rgbt_deploy.training.loss import loss_for
+from rgbt_deploy.tasks import TASKS
+from rgbt_deploy.training.losses import loss_for
 from rgbt_deploy.training.settings import Settings
 from tests.models import NETWORKS, narrow_config
 
@@ -34,7 +34,7 @@ def learn_tasks(epochs: int, json: str | None) -> None:
     results = {}
     for task, (imgsz, _, _) in TASK_GOALS.items():
         with tempfile.TemporaryDirectory() as folder:
-            data, name = write_task_scenes(folder, task), f"yolo11n-mid-p3{TASKS[task]}"
+            data, name = write_task_scenes(folder, task), f"yolo11n-mid-p3{TASKS[task].suffix}"
             run = train(name, data, epochs=epochs, imgsz=imgsz, val_every=100, quiet=True, output=Path(folder, "run"))
             scores = evaluate(export(run.last, format="onnx").files["onnx"], data)
         figures = {"ap50": scores.ap50, "ap": scores.ap, **scores.more}

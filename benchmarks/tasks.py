@@ -23,7 +23,7 @@ from rgbt_deploy import RGBTEngine, Segments, build_model, export
 from rgbt_deploy.files import write_json
 from rgbt_deploy.frames.images import write_image
 from rgbt_deploy.frames.probe import probe_frames
-from rgbt_deploy.spec.model import TASKS
+from rgbt_deploy.tasks import TASKS
 
 CASES = {"360x640, 10 objects": ((360, 640), 10), "2160x3840, 300 objects": ((2160, 3840), 300)}
 
@@ -59,7 +59,8 @@ def main() -> None:
     parser.add_argument("--json")
     options, results = parser.parse_args(), {}
     with tempfile.TemporaryDirectory() as folder:
-        for task, suffix in TASKS.items():
+        for task in TASKS:
+            suffix = TASKS[task].suffix
             torch.manual_seed(0)
             model = build_model(f"yolo11n-mid-p3{suffix}", 3)
             path = export(model, format="onnx", imgsz=(384, 640), output=folder).files["onnx"]

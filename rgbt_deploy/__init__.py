@@ -23,23 +23,24 @@ if TYPE_CHECKING:
     from rgbt_deploy.prediction.detection import detect, source_for
     from rgbt_deploy.registration import register
     from rgbt_deploy.runtime.engine import RGBTEngine
-    from rgbt_deploy.runtime.masks import Segments
-    from rgbt_deploy.runtime.results import Detections
-    from rgbt_deploy.runtime.tasks import Classification, Poses
     from rgbt_deploy.sources import open_source
     from rgbt_deploy.spec.rig import Rig
     from rgbt_deploy.spec.thermal import ThermalMapping
+    from rgbt_deploy.tasks.classify import Classification
+    from rgbt_deploy.tasks.pose import Poses
+    from rgbt_deploy.tasks.results import Detections
+    from rgbt_deploy.tasks.segment import Segments
     from rgbt_deploy.training.train import train
     from rgbt_deploy.weights.checkpoint import load_model, save_model
 
 
 _LAZY = {
-    "Classification": "runtime.tasks",
-    "Detections": "runtime.results",
-    "Poses": "runtime.tasks",
+    "Classification": "tasks.classify",
+    "Detections": "tasks.results",
+    "Poses": "tasks.pose",
     "RGBTEngine": "runtime.engine",
     "Rig": "spec.rig",
-    "Segments": "runtime.masks",
+    "Segments": "tasks.segment",
     "ThermalMapping": "spec.thermal",
     "build_model": "nn.build",
     "detect": "prediction.detection",

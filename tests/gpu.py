@@ -50,7 +50,9 @@ def bare_pipeline(spec, packed=0, predictions=None):
     with Device().opening() as device:
         room = spec.batch * 8 * 4 * spec.size[0] * spec.size[1]
         addresses = {"rgb": device.allocate(room), "ir": device.allocate(room)}
-        network = DeviceNetwork(*addresses.values(), packed, device.upload(predictions), lambda batch: lambda: None)
+        network = DeviceNetwork(
+            *addresses.values(), packed, {"predictions": device.upload(predictions)}, lambda batch: lambda: None
+        )
         pipeline = GPUPipeline(device, spec, network)
 
     def inputs():

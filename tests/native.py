@@ -11,6 +11,7 @@ from rgbt_deploy.export.native.gpus import KNOWN_GPUS
 from rgbt_deploy.frames.pair import make_pair, network_inputs
 from rgbt_deploy.runtime.native_file import NativeFile
 from rgbt_deploy.runtime.reference import Reference
+from rgbt_deploy.tasks import output_shapes
 from tests.emulator.driver import random_order
 from tests.emulator.machine.code import disassemble
 from tests.emulator.machine.memory import POISON, GlobalMemory
@@ -50,7 +51,7 @@ def run_network(file, inputs):
         kernel, arguments = file.kernels[each.kernel], [struct.pack("<Q", _BASE + at) for at in each.offsets]
         launch = Launch((*each.grid, batch), (kernel.threads, 1, 1), kernel.shared, arguments)
         run(code_of(kernel), launch, GlobalMemory({_BASE: memory}))
-    return np.ndarray((batch, *spec.output_shapes()["predictions"]), np.float32, memory, file.predictions_offset)
+    return np.ndarray((batch, *output_shapes(spec)["predictions"]), np.float32, memory, file.predictions_offset)
 
 
 def generated_inputs(spec):

@@ -93,12 +93,12 @@ def measure(file: NativeFile, board: Board) -> list[Row]:
         cache.missed_bytes(trace.sectors - _BASE // SECTOR)  # the frame before
         traces.append((trace, code, kernel))
 
-    rows, lane_ends = list[Row](), dict[int, float]()
+    rows, stream_ends = list[Row](), dict[int, float]()
     for each, (trace, code, kernel) in zip(file.launches, traces):
         row = modelled(trace, code, board, kernel.shared, cache.missed_bytes(trace.sectors - _BASE // SECTOR))
-        start = max([lane_ends.get(each.lane, 0), *(rows[earlier]["end_us"] for earlier in each.after)])
-        lane_ends[each.lane] = start + row["estimate_us"]
-        rows.append({"name": kernel.name, **row, "end_us": lane_ends[each.lane]})
+        start = max([stream_ends.get(each.stream, 0), *(rows[earlier]["end_us"] for earlier in each.after)])
+        stream_ends[each.stream] = start + row["estimate_us"]
+        rows.append({"name": kernel.name, **row, "end_us": stream_ends[each.stream]})
     return rows
 
 

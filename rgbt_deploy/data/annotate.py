@@ -6,13 +6,16 @@ import numpy as np
 
 from rgbt_deploy.data.config import Config
 from rgbt_deploy.data.headers import frame_size
-from rgbt_deploy.data.labels import MAX_BOXES, Box, Labels, read_labels
-from rgbt_deploy.data.matching import LabelIndex, LabelSource
+from rgbt_deploy.data.labels import MAX_BOXES, Labels
+from rgbt_deploy.data.matching import LabelIndex
 from rgbt_deploy.data.naming import Naming
-from rgbt_deploy.data.samples import ANY_CLASS, SAY_WHICH_CAMERA, Sample, Shape
+from rgbt_deploy.data.samples import SAY_WHICH_CAMERA, Sample
 from rgbt_deploy.data.task_labels import TaskReader
 from rgbt_deploy.errors import DataError
 from rgbt_deploy.spec.sizes import Size
+from rgbt_deploy.tasks.base import Task
+from rgbt_deploy.tasks.labels import Box, Shape
+from rgbt_deploy.tasks.rows import ANY_CLASS, LABEL_COLUMNS
 
 REASONABLE_HEIGHT, REASONABLE_MARGIN = 55, 5  # pixels, of KAIST's "reasonable" subset
 
@@ -20,7 +23,8 @@ REASONABLE_HEIGHT, REASONABLE_MARGIN = 55, 5  # pixels, of KAIST's "reasonable" 
 class Annotator:
     """Reads pair after pair, and keeps count of what it used and what it left out."""
 
-    def __init__(self, config: Config, index: LabelIndex, reasonable: bool, task: str = "detect") -> None:
+    def __init__(self, config: Config, index: LabelIndex, reasonable: bool, task: Task) -> None:
+        self._task = task
         self.naming = Naming(config, index.id_names)
         self.reader = TaskReader(task, config, self.naming)
         self._config, self._index, self._reasonable = config, index, reasonable
@@ -73,12 +77,7 @@ class Annotator:
             else:
                 rows.append((x1, y1, x2, y2, class_id, ignored))
                 shapes.append(box.shape and box.shape.at(box.shape.points[:, :2] * (across, down)))
-        return np.array(rows, np.float32).reshape(-1, 6), tuple(shapes if self.reader.task != "detect" else ())
-
-    def _read(self, source: LabelSource) -> Labels:
-        if self.reader.task in ("segment", "pose"):
-            return self.reader.read(source)
-        return read_labels(source) if isinstance(source, str) else source
+        return np.array(rows, np.float32).reshape(-1, LABEL_COLUMNS), tuple(shapes if self._task.shape_reader else ())
 
     def _of_stated_camera(self, found: list[Labels]) -> list[Labels]:
         """Where each camera has its own labels, those of the one that the user named."""
@@ -91,10 +90,10 @@ class Annotator:
         """The pair with its labels, and whether any file gave some."""
         sizes, sources = {"rgb": frame_size(rgb), "ir": frame_size(ir)}, self._index.find(rgb)
         found = []
-        if self.reader.task == "classify":
+        if not self._task.has_boxes:
             found, sources = [self.reader.whole_pair(rgb, sizes[self._config.labels_on or "rgb"])], []
         for source in sources:
-            found.append(labels := self._read(source))
+            found.append(labels := self.reader.read(source))
             if (owner := self._owners.setdefault(source if isinstance(source, str) else id(source), rgb)) != rgb:
                 raise DataError(f"{labels.file} fits both {owner} and {rgb}. Give the labels the frames' folders")
         labelled, found = bool(found), self._of_stated_camera(found) or [Labels("", [])]

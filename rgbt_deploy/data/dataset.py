@@ -12,7 +12,7 @@ from rgbt_deploy.data.config import Config, as_camera, existing_path, read_confi
 from rgbt_deploy.data.layout import Layout
 from rgbt_deploy.data.matching import LabelIndex
 from rgbt_deploy.data.notes import leaks, passed_over
-from rgbt_deploy.data.samples import ANY_CLASS, Dataset, Sample, refuse
+from rgbt_deploy.data.samples import Dataset, Sample, refuse
 from rgbt_deploy.data.splits import UNSPLIT
 from rgbt_deploy.errors import DataError, InputError
 from rgbt_deploy.files import PathLike
@@ -20,6 +20,8 @@ from rgbt_deploy.frames.pairing import Words, suffix
 from rgbt_deploy.frames.swap import swap_evidence
 from rgbt_deploy.spec.model import MAX_CLASSES
 from rgbt_deploy.spec.rig import as_rig
+from rgbt_deploy.tasks import task_named
+from rgbt_deploy.tasks.rows import ANY_CLASS, LABEL_CLASS, is_region
 
 Read = dict[tuple[str, str], tuple[Sample, bool]]  # each pair's sample, and whether a file labelled it
 _SWAP_SAMPLES = 8
@@ -30,7 +32,7 @@ def _renumber(samples: list[Sample], met: list[str], names: list[str]) -> None:
         places = {name: index for index, name in enumerate(names)}
         ids = np.array([*(places.get(name, ANY_CLASS) for name in met), ANY_CLASS])
         for sample in samples:
-            sample.labels[:, 4] = ids[sample.labels[:, 4].astype(int)]
+            sample.labels[:, LABEL_CLASS] = ids[sample.labels[:, LABEL_CLASS].astype(int)]
 
 
 def _labelled_splits(layout: Layout, read: Read, labelled: bool, yolo: bool) -> dict[str, list[Sample]]:
@@ -86,17 +88,18 @@ def open_dataset(
     need_labels: if false, a dataset with no labels at all opens too, with no classes.
     task: what to read of the labels; see docs/tasks.md.
     """
+    wanted = task_named(task)
     config = config_of(data)
     if labels:
         config.labels = [existing_path(os.fspath(labels), [Path(), config.root], "labels")]
     if labels_on:
         config.labels_on = as_camera(labels_on)
     layout = Layout(config)
-    label_files = dict(layout.label_files() if task != "classify" else ())
+    label_files = dict(layout.label_files() if wanted.has_boxes else ())
     index = LabelIndex(label_files.items(), config.words, config.root.as_posix())
     for pair in layout.splits.pop(UNSPLIT, []) if index.class_names else ():
         layout.splits[index.split_of(pair[0]) or UNSPLIT].append(pair)
-    annotator = Annotator(config, index, reasonable, task)
+    annotator = Annotator(config, index, reasonable, wanted)
     read: Read = {}
     for pair in dict.fromkeys(pair for pairs in layout.splits.values() for pair in pairs):
         try:
@@ -115,8 +118,7 @@ def open_dataset(
         )
     _renumber(samples, annotator.naming.met, names)
     splits = _labelled_splits(layout, read, labelled, annotator.relative)
-    if need_labels and ((task == "pose" and not keypoints) or (task == "classify" and len(names) < 2)):
-        lacking = "no object with keypoints" if task == "pose" else f"one class's folder, {names[0]}, and needs two"
+    if need_labels and (lacking := wanted.dataset_lacks(names, keypoints)):
         raise DataError(f"{config.file} has {lacking}. See docs/tasks.md for the labels that {task} reads.")
     if config.check_swap:
         _check_swap(config, samples)
@@ -148,9 +150,9 @@ def describe(dataset: Dataset) -> str:
         others = f" and {len(sizes) - 1} other sizes" if len(sizes) > 1 else ""
         lines.append(f"  {split}: {len(samples):,} pairs, visible {rgb[0]}x{rgb[1]}, thermal {ir[0]}x{ir[1]}{others}")
         labels = np.concatenate([sample.labels for sample in samples])
-        objects = labels[labels[:, 5] == 0]
+        objects = labels[~is_region(labels)]
         for class_id, name in enumerate(dataset.class_names):
-            boxes = objects[objects[:, 4] == class_id]
+            boxes = objects[objects[:, LABEL_CLASS] == class_id]
             width, height = np.median(boxes[:, 2:4] - boxes[:, :2], 0) if len(boxes) else (0, 0)
             lines.append(f"    {name}: {len(boxes):,} boxes" + f", median {height:.0f}x{width:.0f}" * bool(len(boxes)))
         if len(objects) < len(labels):

@@ -1,16 +1,14 @@
 """The label formats: YOLO text, Pascal VOC, COCO, and KAIST's and VEDAI's own."""
 
 import json
-import math
 from typing import Any, NamedTuple
 from xml.etree import ElementTree
 
-from rgbt_deploy.data.samples import Shape
 from rgbt_deploy.data.text import LARGE_FILE, SMALL_FILE, read_lines
 from rgbt_deploy.errors import DataError
 from rgbt_deploy.files import read_limited
-from rgbt_deploy.spec.model import MAX_CLASSES
 from rgbt_deploy.spec.sizes import Size
+from rgbt_deploy.tasks.labels import Box, as_numbers, yolo_box
 
 MAX_BOXES = 1000  # in one frame
 KAIST_REGIONS = {"people", "person?", "person?a", "cyclist"}  # its benchmark counts these neither way
@@ -18,20 +16,6 @@ VEDAI_CLASSES = {
     1: "car", 2: "truck", 4: "tractor", 5: "camper", 7: "motorcycle", 8: "bus", 9: "van", 10: "other", 11: "pickup",
     23: "boat", 31: "plane",
 }  # fmt: skip
-_SLACK = 0.01  # by which rounding may push a YOLO fraction past 0 or 1
-
-
-class Box(NamedTuple):
-    x1: float
-    y1: float
-    x2: float
-    y2: float
-    name: str | int | None  # a class's name or id; None for a region that is ignored for every class
-    where: str  # in its file
-    ignored: bool = False
-    hidden: bool = False  # heavily occluded
-    shape: Shape | None = None
-    record: Any = None  # COCO's annotation and category, from which a task reads the shape
 
 
 class Labels(NamedTuple):
@@ -43,35 +27,8 @@ class Labels(NamedTuple):
     size: Size | None = None  # of the frame, if the file states it
 
 
-def as_numbers(values: Any, file: str, where: str) -> list[float]:
-    try:
-        numbers = list(map(float, values))
-        if math.isfinite(sum(numbers)):
-            return numbers
-    except (TypeError, ValueError, OverflowError):
-        pass
-    raise DataError(f"{file}, {where}: expected numbers like 0.25, but found {str(values)[:100]}. Correct them.")
-
-
 def _sized(x: float, y: float, width: float, height: float, *rest: Any) -> Box:
     return Box(x, y, x + width, y + height, *rest)
-
-
-def yolo_class(number: float, file: str, where: str) -> int:
-    if number % 1 or not 0 <= number < MAX_CLASSES:
-        raise DataError(f"{file}, {where}: the class is {number:g}. Use a whole number from 0 to {MAX_CLASSES - 1}.")
-    return int(number)
-
-
-def yolo_box(fields: list[str], file: str, where: str) -> Box:
-    first, x, y, width, height = numbers = as_numbers(fields, file, where)
-    class_id = yolo_class(first, file, where)
-    if min(numbers) < -_SLACK or max(numbers[1:]) > 1 + _SLACK:
-        raise DataError(
-            f"{file}, {where}: {' '.join(fields[1:])} are not fractions from 0 to 1. "
-            "Divide pixels by the frame's width and height."
-        )
-    return _sized(x - width / 2, y - height / 2, width, height, class_id, where)
 
 
 def _kaist(name: str, numbers: list[float], where: str, ignored: bool) -> Box:

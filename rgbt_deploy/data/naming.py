@@ -6,11 +6,11 @@ from functools import cached_property
 
 from rgbt_deploy.data.classes import match_classes
 from rgbt_deploy.data.config import Config
-from rgbt_deploy.data.labels import Box
-from rgbt_deploy.data.samples import ANY_CLASS
 from rgbt_deploy.data.text import read_lines
 from rgbt_deploy.errors import DataError
 from rgbt_deploy.spec.model import MAX_CLASSES
+from rgbt_deploy.tasks.labels import Box
+from rgbt_deploy.tasks.rows import ANY_CLASS
 
 
 class Naming:

@@ -18,23 +18,11 @@ from rgbt_deploy.frames.shapes import convert_points
 from rgbt_deploy.spec.model import Keypoints, ModelSpec
 from rgbt_deploy.spec.rig import Rig
 from rgbt_deploy.spec.sizes import Size
+from rgbt_deploy.tasks.labels import Shape
+from rgbt_deploy.tasks.rows import ANY_CLASS, BOX
 
-ANY_CLASS = -1  # the class of a region that is ignored for every class
 MAX_LISTED = 20
 SAY_WHICH_CAMERA = "Pass --labels-on visible or thermal, or write `labels_on:` in data.yaml."
-
-
-class Shape(NamedTuple):
-    """An object's outline or keypoints."""
-
-    points: np.ndarray  # (P, 3) float32: x, y, and which polygon a corner is of, or 1 if a keypoint is labelled
-    share: float = 0.53  # of its box that the object fills, by which keypoints are judged; the default is a person's
-
-    def at(self, places: np.ndarray) -> "Shape":
-        return Shape(np.concatenate([places, self.points[:, 2:]], 1, dtype=np.float32), self.share)
-
-    def parts(self) -> list[list[np.ndarray]]:
-        return [[self.points[self.points[:, 2] == part, :2]] for part in range(int(self.points[-1, 2]) + 1)]
 
 
 class Sample(NamedTuple):
@@ -42,7 +30,7 @@ class Sample(NamedTuple):
     ir: str
     rgb_size: Size
     ir_size: Size
-    labels: np.ndarray  # (N, 6) float32: x1, y1, x2, y2 in `camera`'s pixels, class, and 1 if it is an ignore region
+    labels: np.ndarray  # float32 rows as in tasks/rows.py, in `camera`'s pixels
     camera: str = "rgb"  # on whose frame the labels were drawn
     shapes: tuple[Shape | None, ...] = ()  # for segmentation and pose, one per label; an ignore region may lack it
 
@@ -87,9 +75,9 @@ class Sample(NamedTuple):
 
     def _placed(self, placement: Placement) -> tuple[np.ndarray, np.ndarray]:
         labels = self.labels.copy()
-        boxes = self._with_both_sizes(placement).convert(labels[:, :4], self.camera, placement.camera)
+        boxes = self._with_both_sizes(placement).convert(labels[:, BOX], self.camera, placement.camera)
         left, top, width, height = placement.window
-        labels[:, :4] = boxes.clip((left, top) * 2, (left + width, top + height) * 2)
+        labels[:, BOX] = boxes.clip((left, top) * 2, (left + width, top + height) * 2)
         return labels, (labels[:, 2] > labels[:, 0]) & (labels[:, 3] > labels[:, 1])
 
 

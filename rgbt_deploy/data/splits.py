@@ -16,6 +16,8 @@ from rgbt_deploy.data.text import LARGE_FILE
 from rgbt_deploy.errors import DataError
 from rgbt_deploy.files import PathLike, check_version, read_limited, write_json
 from rgbt_deploy.frames.pairing import natural_order
+from rgbt_deploy.tasks import task_named
+from rgbt_deploy.tasks.rows import LABEL_CLASS
 
 Splits = dict[str, list[Sample]]
 
@@ -87,7 +89,7 @@ def _split_each_class(samples: Sequence[Sample]) -> tuple[list[Sample], list[Sam
     """A class's folder looks like one recording, and must not be held out whole."""
     classes = defaultdict(list)
     for sample in samples:
-        classes[sample.labels[:, 4].tobytes()].append(sample)
+        classes[sample.labels[:, LABEL_CLASS].tobytes()].append(sample)
     held = [sample for group in classes.values() if len(group) > 1 for sample in make_split(group)[1]]
     files = {sample.rgb for sample in held}
     return [sample for sample in samples if sample.rgb not in files], held, "neighbouring frames of each class"
@@ -139,7 +141,7 @@ def _by_name(dataset: Dataset, names: set[str]) -> dict[str, Sample]:
 
 
 def _made_split(dataset: Dataset, pool: Sequence[Sample], earlier: SavedSplit | None) -> tuple[Splits, str]:
-    split = _split_each_class if dataset.task == "classify" else make_split
+    split = make_split if task_named(dataset.task).has_boxes else _split_each_class
     if not (earlier and earlier.train and earlier.val):
         train, held, unit = split(pool)
         return {"train": train, "val": held}, f"The dataset has no split, so a fifth is held out, by {unit}."

@@ -15,14 +15,14 @@ from rgbt_deploy.data.samples import Dataset, Sample
 from rgbt_deploy.data.splits import UNSPLIT, SavedSplit, trained_on, with_train_and_val
 from rgbt_deploy.errors import DataError, InputError
 from rgbt_deploy.evaluation.metrics import Scores
-from rgbt_deploy.evaluation.tasks import Scorer
+from rgbt_deploy.evaluation.scorer import Scorer
 from rgbt_deploy.files import PathLike, guard_outputs
 from rgbt_deploy.frames.geometry import Placement
 from rgbt_deploy.frames.pair import make_pair
 from rgbt_deploy.runtime.engine import RGBTEngine
-from rgbt_deploy.runtime.results import Detections
 from rgbt_deploy.spec.model import ModelSpec
 from rgbt_deploy.spec.rig import Rig
+from rgbt_deploy.tasks.results import Detections
 from rgbt_deploy.threads import read_ahead
 
 CONF = 0.001

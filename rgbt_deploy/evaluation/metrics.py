@@ -6,26 +6,21 @@ from typing import Any
 
 import numpy as np
 
-from rgbt_deploy.data.samples import ANY_CLASS
+from rgbt_deploy.tasks.base import Task
+from rgbt_deploy.tasks.rows import ANY_CLASS, FOUND_CLASS, FOUND_SCORE, LABEL_CLASS, is_region, shared_areas
 
 RESULTS_VERSION = 1
 IOUS = np.linspace(0.5, 0.95, 10)
 RECALLS = np.linspace(0, 1, 101)
 FALSE_ALARMS = np.logspace(-2, 0, 9)  # per frame: where the Caltech and KAIST benchmarks sample the miss rate
-PER_CLASS = 100  # detections of one class in one frame, as in COCO
 _MISS, _HIT, _IGNORED = 0, 1, 2
-
-
-def shared_areas(found: np.ndarray, truth: np.ndarray) -> np.ndarray:
-    a, b = found[:, None, :4].astype(float), truth[None, :, :4].astype(float)
-    return (np.minimum(a[..., 2:], b[..., 2:]) - np.maximum(a[..., :2], b[..., :2])).clip(0).prod(2)
 
 
 def _overlaps(found: np.ndarray, truth: np.ndarray) -> np.ndarray:
     """IoU; for an ignore region, the share of the detection that lies in it."""
     shared = shared_areas(found, truth)
     own, other = ((boxes[:, 2:4].astype(float) - boxes[:, :2]).prod(1) for boxes in (found, truth))
-    return shared / np.maximum(own[:, None] + np.where(truth[:, 5] > 0, 0, other - shared), 1e-12)
+    return shared / np.maximum(own[:, None] + np.where(is_region(truth), 0, other - shared), 1e-12)
 
 
 def _match(overlaps: np.ndarray, regions: np.ndarray) -> np.ndarray:
@@ -97,24 +92,24 @@ def _class_scores(outcomes: np.ndarray, objects: int, frames: int) -> ClassScore
 class Tally:
     """Add each frame's detections and labels, then ask for the scores. It keeps 14 bytes per detection."""
 
-    def __init__(self, class_names: Sequence[str], per_class: int = PER_CLASS) -> None:
+    def __init__(self, class_names: Sequence[str], per_class: int = Task.scored_per_class) -> None:
         self.class_names, self.frames, self._per_class = class_names, 0, per_class
         self._objects = np.zeros(len(class_names), int)
         self._found: list[list[tuple[np.ndarray, np.ndarray]]] = [[] for _ in class_names]
 
     def add(self, found: np.ndarray, labels: np.ndarray, overlaps: np.ndarray | None = None) -> None:
-        """`found` has rows of x1, y1, x2, y2, score, class; `labels` are as in a Sample, in the same pixels.
+        """Both are rows as tasks/rows.py has them, in the same pixels.
 
         `overlaps` is (found, labels), where it is not the boxes' that count.
         """
         self.frames += 1
-        np.add.at(self._objects, labels[labels[:, 5] == 0, 4].astype(int), 1)
-        order = np.argsort(-found[:, 4], kind="stable")
-        for class_id in np.unique(found[:, 5]).astype(int):
-            rows = order[found[order, 5] == class_id][: self._per_class]
-            truth = (labels[:, 4] == class_id) | (labels[:, 4] == ANY_CLASS)
+        np.add.at(self._objects, labels[~is_region(labels), LABEL_CLASS].astype(int), 1)
+        order = np.argsort(-found[:, FOUND_SCORE], kind="stable")
+        for class_id in np.unique(found[:, FOUND_CLASS]).astype(int):
+            rows = order[found[order, FOUND_CLASS] == class_id][: self._per_class]
+            truth = (labels[:, LABEL_CLASS] == class_id) | (labels[:, LABEL_CLASS] == ANY_CLASS)
             measure = _overlaps(found[rows], labels[truth]) if overlaps is None else overlaps[rows][:, truth]
-            self._found[class_id].append((found[rows, 4], _match(measure, labels[truth, 5] > 0)))
+            self._found[class_id].append((found[rows, FOUND_SCORE], _match(measure, is_region(labels[truth]))))
 
     def scores(self) -> Scores:
         classes, confs = {}, np.arange(1, 100) / 100

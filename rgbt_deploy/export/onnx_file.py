@@ -15,8 +15,10 @@ from rgbt_deploy.frames.probe import probe_pair
 from rgbt_deploy.machine import require
 from rgbt_deploy.runtime.backends.pytorch import host_network
 from rgbt_deploy.runtime.metadata import Metadata
-from rgbt_deploy.runtime.reference import UNORDERED, Extras, Reference, comparable
+from rgbt_deploy.runtime.reference import UNORDERED, Reference
 from rgbt_deploy.spec.model import ModelSpec
+from rgbt_deploy.tasks import output_shapes, task_of
+from rgbt_deploy.tasks.base import Extras
 
 if TYPE_CHECKING:
     from rgbt_deploy.nn.fusion import Detector
@@ -63,14 +65,14 @@ def trace(model: "Detector", spec: ModelSpec) -> tuple[onnx.ModelProto, Metadata
     inputs = network_inputs(spec, probe_pair(spec, _SEED))
 
     def run(network: "Detector") -> tuple[np.ndarray, Extras]:
-        return comparable(spec, [output[0] for output in host_network(network, "cpu")(inputs)])
+        return task_of(spec).comparable(spec, [output[0] for output in host_network(network, "cpu")(inputs)])
 
     expected, extras = run(model)
     spec = replace(spec, anchors=expected.shape[1])
     reference = Reference.of(expected, _SEED, UNORDERED if hasattr(model.head, "num_queries") else None)
     reference = reference.with_extras(extras).with_noise(*run(_as_float16(model)))
 
-    traced, outputs = io.BytesIO(), spec.output_shapes()
+    traced, outputs = io.BytesIO(), output_shapes(spec)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # the tracer warns of each size that becomes a constant, which is the aim
         # The TorchScript exporter writes opset 17 itself; the torch.export one starts at 18 and is far slower.

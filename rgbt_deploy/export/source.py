@@ -18,6 +18,7 @@ from rgbt_deploy.spec.model import ModelSpec
 from rgbt_deploy.spec.rig import Rig, as_rig
 from rgbt_deploy.spec.sizes import Size, as_imgsz
 from rgbt_deploy.spec.thermal import ThermalChange
+from rgbt_deploy.tasks import task_of
 
 DYNAMIC_BATCH = 8  # the largest batch of a dynamic export, unless told
 
@@ -63,7 +64,7 @@ def prepare_source(
 
     def with_choices(spec: ModelSpec) -> ModelSpec:
         nonlocal dataset  # opened here, since the model's task says how to read its labels
-        if int8 and spec.task != "detect":
+        if int8 and not task_of(spec).allows_int8:
             raise InputError(f"--int8 is for detection, and this is a {spec.model}. Export it with --fp16 alone.")
         dataset = None if data is None else open_dataset(data, need_labels=False, task=spec.task)
         if batch is not None or dynamic:

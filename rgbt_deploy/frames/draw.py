@@ -1,48 +1,21 @@
-"""Pictures of boxes, masks and keypoints on a pair of frames."""
+"""Pictures of boxes on a pair of frames."""
 
 import colorsys
 from collections.abc import Sequence
-from itertools import pairwise
 
 import cv2
 import numpy as np
 
 from rgbt_deploy.frames.lettering import lettering
-from rgbt_deploy.frames.shapes import fill
-
-# COCO's 17 keypoints, as lines: from ear to ear, hand to hand, foot to foot, and the flanks.
-_COCO_LIMBS = (3, 1, 0, 2, 4), (9, 7, 5, 6, 8, 10), (15, 13, 11, 12, 14, 16), (5, 11), (6, 12)
 
 
-def _colour(class_id: int) -> tuple[int, ...]:
+def colour_of(class_id: int) -> tuple[int, ...]:
     hue = (0.3 + class_id * 0.618) % 1  # the golden ratio keeps neighbouring classes apart
     return tuple(round(255 * value) for value in colorsys.hsv_to_rgb(hue, 0.75, 1))
 
 
-def _thickness(canvas: np.ndarray) -> int:
+def line_width(canvas: np.ndarray) -> int:
     return max(round(max(canvas.shape) / 500), 1)
-
-
-def draw_masks(canvas: np.ndarray, polygons: Sequence[Sequence[np.ndarray]], class_ids: np.ndarray) -> None:
-    """Tint the objects on a B, G, R picture, in place."""
-    paint = canvas.copy()
-    for rings, class_id in reversed(list(zip(polygons, class_ids))):
-        fill(paint, rings, _colour(int(class_id)))
-    cv2.addWeighted(canvas, 0.55, paint, 0.45, 0, dst=canvas)
-
-
-def draw_keypoints(canvas: np.ndarray, keypoints: np.ndarray, class_ids: np.ndarray) -> None:
-    """Mark the likely ones of (N, keypoints, 3) on a B, G, R picture, in place."""
-    thickness = _thickness(canvas)
-    limbs = [limb for line in _COCO_LIMBS for limb in pairwise(line)] if keypoints.shape[1] == 17 else []
-    likely = (keypoints[..., 2] > 0.5) & (np.abs(keypoints[..., :2]) < 2 * max(canvas.shape)).all(2)
-    for points, shown, class_id in zip(keypoints, likely, class_ids):
-        places = dict(zip(np.flatnonzero(shown).tolist(), points[shown, :2].astype(int).tolist()))
-        for start, end in limbs:
-            if start in places and end in places:
-                cv2.line(canvas, places[start], places[end], _colour(int(class_id)), thickness)
-        for index, place in places.items():
-            cv2.circle(canvas, place, 2 * thickness, _colour(index), cv2.FILLED)
 
 
 def _free_place(taken: np.ndarray, box: Sequence[int], height: int, width: int) -> tuple[slice, slice] | None:
@@ -62,18 +35,18 @@ def draw_boxes(picture: np.ndarray, boxes: np.ndarray, class_ids: np.ndarray, ca
     The first captions get the best places. One that would cover a small object or another caption is left out.
     """
     canvas = cv2.cvtColor(picture, cv2.COLOR_GRAY2BGR) if picture.ndim == 2 else picture.copy()
-    thickness = _thickness(canvas)
+    thickness = line_width(canvas)
     font_size, taken = 11 * thickness, np.zeros(canvas.shape[:2], bool)
     corners = np.rint(boxes).astype(int).tolist()
     for (x1, y1, x2, y2), class_id in reversed(list(zip(corners, class_ids))):
-        cv2.rectangle(canvas, (x1, y1), (x2, y2), _colour(int(class_id)), thickness)
+        cv2.rectangle(canvas, (x1, y1), (x2, y2), colour_of(int(class_id)), thickness)
         if (x2 - x1) * (y2 - y1) < (8 * font_size) ** 2:
             taken[max(y1, 0) : max(y2, 0), max(x1, 0) : max(x2, 0)] = True
     for box, class_id, caption in zip(corners, class_ids, captions):
         ink = lettering(caption, int(class_id), font_size)
         if place := _free_place(taken, box, *ink.shape):
             taken[place] = True
-            canvas[place] = (1 - ink[..., None] / np.float32(255)) * _colour(int(class_id))
+            canvas[place] = (1 - ink[..., None] / np.float32(255)) * colour_of(int(class_id))
     return canvas
 
 

@@ -15,9 +15,10 @@ from rgbt_deploy.nn.fusion import FUSIONS, Detector
 from rgbt_deploy.nn.heads import Detect
 from rgbt_deploy.nn.joins import JOINS
 from rgbt_deploy.nn.stored import STORED
-from rgbt_deploy.nn.tasks import TASK_FAMILIES, split_task, task_conflict
+from rgbt_deploy.nn.tasks.base import network_of
 from rgbt_deploy.nn.wiring import layers_of, materialise
-from rgbt_deploy.spec.model import MAX_CLASSES, Keypoints, ModelSpec, Port, outputs_of
+from rgbt_deploy.spec.model import MAX_CLASSES, Keypoints, ModelSpec, Port
+from rgbt_deploy.tasks import TASKS, split_task, task_named
 
 MAX_WIDTH = 8192
 MAX_COUNT = 64  # of a block's units, and of the cells along a grid's side
@@ -55,9 +56,12 @@ def build_model(
     if keypoints is not None and not (isinstance(keypoints, tuple | list) and len(keypoints) == 2):
         raise InputError(f"keypoints is {keypoints!r}. Pass their number and the values of each, like (17, 3).")
     network, task = split_task(name)
-    config = ModelConfig(*parse_name(network), num_classes, ir_channels, main, join=join, pgi=pgi, task=task)
-    keypoints = (keypoints[0], keypoints[1]) if keypoints else (17, 3) if task == "pose" else None
-    return build(replace(config, keypoints=keypoints), class_names)
+    config = ModelConfig(*parse_name(network), num_classes, ir_channels, main, join=join, pgi=pgi, task=task.name)
+    if keypoints:
+        config = replace(config, keypoints=(keypoints[0], keypoints[1]))
+    elif task.has_keypoints:
+        config = replace(config, keypoints=(17, 3))
+    return build(config, class_names)
 
 
 def parse_name(name: str) -> tuple[str, str, str]:
@@ -67,9 +71,10 @@ def parse_name(name: str) -> tuple[str, str, str]:
         for fusion in FUSIONS:
             if str(name).lower() in (f"{base}-{fusion}", f"{family}{scale}-{fusion}"):
                 return family, scale, fusion
+    suffixes = ", ".join(task.suffix for task in TASKS.values() if task.suffix)
     raise InputError(
         f"There is no model named {name!r}. Write <network>-<fusion>, like yolo11n-mid-p3. "
-        f"Networks: {', '.join(bases)}. Fusions: {', '.join(FUSIONS)}. YOLO11 may add -seg, -pose or -cls."
+        f"Networks: {', '.join(bases)}. Fusions: {', '.join(FUSIONS)}. Tasks: {suffixes}."
     )
 
 
@@ -86,15 +91,18 @@ def conflict(config: ModelConfig) -> str | None:
     family = FAMILIES[config.family](config.scale)
     if config.pgi and (family.head(1).block is not Detect or len(family.strides) != 3):
         return f"PGI needs the plain head with three levels, which {config.name} lacks. Leave out pgi."
-    return task_conflict(config)
+    if bool(config.keypoints) != task_named(config.task).has_keypoints:
+        return f"keypoints is {config.keypoints!r} for {config.name}. Pass a shape like (17, 3), to a -pose model only."
+    return network_of(config).conflict(family, config)
 
 
 def sketch(config: ModelConfig) -> Detector:
     """The network's wiring, with no weights yet."""
     if message := conflict(config):
         raise InputError(message)
-    plain = FAMILIES[config.family](config.scale, config.fusion)
-    model = FUSIONS[config.fusion](plain if config.task == "detect" else TASK_FAMILIES[config.task](config), config)
+    family = FAMILIES[config.family](config.scale, config.fusion)
+    family.has_neck = network_of(config).has_neck
+    model = FUSIONS[config.fusion](family, config)
     layers = layers_of(model) if config.layers else {}
     for name, options in config.layers.items():
         for option, value in options.items():
@@ -135,7 +143,7 @@ def build(config: ModelConfig, class_names: Sequence[str] | None = None) -> Dete
         model=config.name,
         class_names=tuple(map(str, class_names or range(config.num_classes))),
         inputs=tuple(Port(name, channels) for name, channels in config.inputs.items()),
-        outputs=outputs_of(config.task, config.num_classes, keypoints),
+        outputs=task_named(config.task).outputs(config.num_classes, keypoints),
         task=config.task,
         keypoints=keypoints,
         postprocess=model.head.postprocess,

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from rgbt_deploy.spec.model import TASKS
+from rgbt_deploy.tasks import task_named
 
 
 def network_name(family: str, scale: str) -> str:
@@ -28,7 +28,7 @@ class ModelConfig:
 
     @property
     def name(self) -> str:
-        return f"{network_name(self.family, self.scale)}-{self.fusion}{TASKS[self.task]}"
+        return f"{network_name(self.family, self.scale)}-{self.fusion}{task_named(self.task).suffix}"
 
     @property
     def inputs(self) -> dict[str, int]:

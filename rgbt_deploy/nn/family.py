@@ -30,7 +30,9 @@ class Family(ABC):
     resize: ClassVar[str] = "antialias"
 
     def __init__(self, scale: str, fusion: str = "rgb") -> None:
-        self.scale, self.fusion = scale, fusion
+        self.scale = scale
+        self.fusion = fusion
+        self.has_neck = True  # a classifier has none, nor the pooling before it
 
     def width(self, nominal: int) -> int:
         scale = self.scales[self.scale]

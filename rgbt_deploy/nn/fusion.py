@@ -14,6 +14,7 @@ from rgbt_deploy.nn.config import ModelConfig
 from rgbt_deploy.nn.family import Family
 from rgbt_deploy.nn.joins import JOINS, Exchange
 from rgbt_deploy.nn.pgi import PGI, PGIDetect
+from rgbt_deploy.nn.tasks.base import network_of
 from rgbt_deploy.nn.wiring import Layer, concat, from_batch, to_batch
 from rgbt_deploy.spec.model import ModelSpec
 
@@ -34,8 +35,8 @@ class Trunk(nn.Module):
         numbered = [(str(index), stage) for index, stage in enumerate(family.stages())]
         self.stages = nn.ModuleDict(dict(numbered[stages])) if "stages" in parts else None
         self.context = family.context() if "context" in parts else None
-        self.top_down = family.top_down() if "top_down" in parts else None
-        self.bottom_up = family.bottom_up() if "bottom_up" in parts else None
+        self.top_down = family.top_down() if "top_down" in parts and family.has_neck else None
+        self.bottom_up = family.bottom_up() if "bottom_up" in parts and family.has_neck else None
 
     def forward(self, *given: Tensor) -> Maps:
         return self.neck(self.backbone(list(given)))
@@ -67,7 +68,7 @@ class Detector(nn.Module):
     def __init__(self, family: Family, config: ModelConfig, streams: int = 1) -> None:
         super().__init__()
         self.config = config
-        self.head: Any = family.head(config.num_classes, streams)
+        self.head: Any = network_of(config).head(family, config, streams)
         self.pgi: PGI | None = None
 
     def add_pgi(self, family: Family, pieces: Sequence[int]) -> None:

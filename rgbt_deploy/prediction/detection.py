@@ -11,13 +11,13 @@ from rgbt_deploy.errors import InputError
 from rgbt_deploy.frames.draw import draw_boxes, side_by_side
 from rgbt_deploy.frames.prepare import thermal_picture
 from rgbt_deploy.runtime.engine import RGBTEngine
-from rgbt_deploy.runtime.results import Detections
 from rgbt_deploy.sources.address import SourceName
 from rgbt_deploy.sources.base import SENSORS, FramePair, PairedSource, State, log
 from rgbt_deploy.sources.opening import open_source
 from rgbt_deploy.spec.rig import Rig
 from rgbt_deploy.spec.sizes import Size
 from rgbt_deploy.spec.thermal import ThermalMapping
+from rgbt_deploy.tasks.results import Detections
 
 RESULT_VERSION = 1
 MAX_REFUSED = 20  # live pairs in a row; any more are no passing fault

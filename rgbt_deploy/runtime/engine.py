@@ -15,15 +15,16 @@ from rgbt_deploy.forks import ForkAware, never_free
 from rgbt_deploy.frames.pair import Pair, PairMaker
 from rgbt_deploy.frames.probe import probe_pair
 from rgbt_deploy.runtime.backends import Request, open_model
-from rgbt_deploy.runtime.nms import Selection
-from rgbt_deploy.runtime.pipeline import Kept, Pending, Pipeline
-from rgbt_deploy.runtime.reference import Reference, comparable
-from rgbt_deploy.runtime.results import Detections
-from rgbt_deploy.runtime.tasks import result_of
+from rgbt_deploy.runtime.pipeline import Pending, Pipeline
+from rgbt_deploy.runtime.reference import Reference
 from rgbt_deploy.spec.model import ModelSpec
 from rgbt_deploy.spec.rig import Rig, as_rig
 from rgbt_deploy.spec.sizes import Size
 from rgbt_deploy.spec.thermal import ThermalChange
+from rgbt_deploy.tasks import task_of
+from rgbt_deploy.tasks.base import Kept
+from rgbt_deploy.tasks.results import Detections
+from rgbt_deploy.tasks.selection import Selection
 
 Classes = Iterable[int | str] | int | str | None
 
@@ -81,6 +82,7 @@ class RGBTEngine(ForkAware):
 
     @spec.setter
     def spec(self, spec: ModelSpec) -> None:
+        self._task = task_of(spec)
         self._pairs = PairMaker(spec)
 
     @property
@@ -105,7 +107,7 @@ class RGBTEngine(ForkAware):
         pair, selection = self._pair(rgb, ir), selection.checked(spec)
         with self._lock:
             (kept,) = self._open().run([pair], selection)
-            return result_of(spec, kept, pair.placement, selection)
+            return self._task.result(spec, kept, pair.placement, selection)
 
     def infer_batch(
         self, rgbs: Iterable[Any] | None, irs: Iterable[Any] | None = None, **options: Any
@@ -141,7 +143,7 @@ class RGBTEngine(ForkAware):
 
     def mismatch(self, reference: Reference) -> str | None:
         """How this engine's output differs from a reference, if by more than rounding."""
-        predictions, extras = comparable(self.spec, self._outputs(probe_pair(self.spec, reference.seed)))
+        predictions, extras = self._task.comparable(self.spec, self._outputs(probe_pair(self.spec, reference.seed)))
         return reference.mismatch(predictions, self.spec.precision, extras)
 
     def stage_times(self, rgb: Any, ir: Any = None, repeats: int = 100, **options: Any) -> dict[str, list[float]]:
@@ -215,10 +217,8 @@ class RGBTEngine(ForkAware):
         with self._lock:
             return [output[0] for output in self._open().outputs([pair])]
 
-    def _results(
-        self, kept: Sequence[np.ndarray | Kept], pairs: Sequence[Pair], selection: Selection
-    ) -> list[Detections]:
-        return [result_of(self.spec, each, pair.placement, selection) for each, pair in zip(kept, pairs)]
+    def _results(self, kept: Sequence[Kept], pairs: Sequence[Pair], selection: Selection) -> list[Detections]:
+        return [self._task.result(self.spec, each, pair.placement, selection) for each, pair in zip(kept, pairs)]
 
     def _collect(self, pending: Pending, pairs: Sequence[Pair], selection: Selection) -> list[Detections]:
         with self._lock:

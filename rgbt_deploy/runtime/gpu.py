@@ -19,9 +19,11 @@ from rgbt_deploy.runtime.cuda.nvrtc import compile_pipeline
 from rgbt_deploy.runtime.cuda.sharing import Sharing, faster_sharing
 from rgbt_deploy.runtime.cuda.stages import Stages
 from rgbt_deploy.runtime.network import DeviceNetwork
-from rgbt_deploy.runtime.nms import Selection
-from rgbt_deploy.runtime.pipeline import Kept, Pending
+from rgbt_deploy.runtime.pipeline import Pending
 from rgbt_deploy.spec.model import ModelSpec
+from rgbt_deploy.tasks import output_shapes
+from rgbt_deploy.tasks.base import Kept
+from rgbt_deploy.tasks.selection import Selection
 
 Enqueue = Callable[[], Any]
 _ITEMS_KEPT = 64
@@ -60,7 +62,7 @@ class GPUPipeline:
         self._sharing = self._time_sharing() if device.gpu.integrated else None
         self._capture_graphs()
 
-    def run(self, pairs: Sequence[Pair], selection: Selection) -> list[np.ndarray | Kept]:
+    def run(self, pairs: Sequence[Pair], selection: Selection) -> list[Kept]:
         with self._device as device:
             slot = self._start(pairs, selection, False)
             self._idle.append(slot)
@@ -75,9 +77,11 @@ class GPUPipeline:
 
     def outputs(self, pairs: Sequence[Pair]) -> list[np.ndarray]:
         self.run(pairs, Selection(conf=1.0))
-        places = zip((self._network.predictions, self._network.prototypes), self._spec.output_shapes().values())
         with self._device as device:
-            return [device.download(address, (len(pairs), *shape), np.float32) for address, shape in places]
+            return [
+                device.download(self._network.outputs[name], (len(pairs), *shape), np.float32)
+                for name, shape in output_shapes(self._spec).items()
+            ]
 
     def stage_times(self, pair: Pair, selection: Selection, repeats: int) -> dict[str, list[float]]:
         self.run([pair], selection)
@@ -205,13 +209,13 @@ class GPUPipeline:
 
         return enqueue
 
-    def _collect(self, slot: _Slot, count: int) -> list[np.ndarray | Kept]:
+    def _collect(self, slot: _Slot, count: int) -> list[Kept]:
         self._idle.append(slot)
         with self._device:
             cu.EventSynchronize(slot.done)
         return self._results(slot, count)
 
-    def _results(self, slot: _Slot, count: int) -> list[np.ndarray | Kept]:
+    def _results(self, slot: _Slot, count: int) -> list[Kept]:
         found = []
         for (visible, thermal), result in zip(slot.frames[:count], slot.pair_results):
             visible.source = thermal.source = None

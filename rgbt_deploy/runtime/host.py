@@ -8,9 +8,13 @@ import numpy as np
 from rgbt_deploy.frames.check import Frame
 from rgbt_deploy.frames.device import DeviceFrame
 from rgbt_deploy.frames.pair import Pair, write_inputs
-from rgbt_deploy.runtime.nms import Selection, survivors
-from rgbt_deploy.runtime.pipeline import Kept, Pending
+from rgbt_deploy.runtime.nms import survivors
+from rgbt_deploy.runtime.pipeline import Pending
 from rgbt_deploy.spec.model import ModelSpec
+from rgbt_deploy.tasks import task_of
+from rgbt_deploy.tasks.base import NOTHING, Kept
+from rgbt_deploy.tasks.rows import BOX, FOUND_ANCHOR, FOUND_COLUMNS
+from rgbt_deploy.tasks.selection import Selection
 
 HostNetwork = Callable[[dict[str, np.ndarray]], Sequence[np.ndarray]]
 
@@ -27,6 +31,7 @@ class HostPipeline:
     def __init__(self, spec: ModelSpec, network: HostNetwork, device: str = "cpu") -> None:
         self.device = device
         self._spec, self._network = spec, network
+        self._task = task_of(spec)
         self._buffers: dict[str, np.ndarray] = {}
 
     def _prepare(self, pairs: Sequence[Pair]) -> dict[str, np.ndarray]:
@@ -41,21 +46,20 @@ class HostPipeline:
         count = len(pairs) if spec.dynamic_batch else spec.batch
         return {name: buffer[:count] for name, buffer in self._buffers.items()}
 
-    def _select(self, outputs: Sequence[np.ndarray], pair: Pair, selection: Selection) -> np.ndarray | Kept:
-        spec, predictions = self._spec, outputs[0]
-        if spec.task == "classify":
-            return Kept(np.empty((0, 6)), np.empty((0, 0)), predictions)
-        scored, extras = predictions[: 4 + len(spec.class_names)], predictions[4 + len(spec.class_names) :]
+    def _select(self, outputs: Sequence[np.ndarray], pair: Pair, selection: Selection) -> Kept:
+        by_name = {port.name: output for port, output in zip(self._spec.outputs, outputs)}
+        dense = by_name[self._task.dense_output] if self._task.dense_output else NOTHING
+        if not self._task.has_boxes:
+            return Kept(NOTHING, NOTHING, dense)
+        scored, extras = np.split(by_name["predictions"], [4 + len(self._spec.class_names)])
         rows = survivors(scored, selection)
-        rows[:, :4] = pair.placement.to_camera(rows[:, :4])
-        if spec.task == "detect":
-            return rows[:, :6]
-        return Kept(rows[:, :6], extras.T[rows[:, 6].astype(int)], outputs[1] if len(outputs) > 1 else np.empty(0))
+        rows[:, BOX] = pair.placement.to_camera(rows[:, BOX])
+        return Kept(rows[:, :FOUND_COLUMNS], extras.T[rows[:, FOUND_ANCHOR].astype(int)], dense)
 
     def outputs(self, pairs: Sequence[Pair]) -> list[np.ndarray]:
         return [output[: len(pairs)] for output in self._network(self._prepare(pairs))]
 
-    def run(self, pairs: Sequence[Pair], selection: Selection) -> list[np.ndarray | Kept]:
+    def run(self, pairs: Sequence[Pair], selection: Selection) -> list[Kept]:
         return [self._select(outputs, pair, selection) for pair, *outputs in zip(pairs, *self.outputs(pairs))]
 
     def submit(self, pairs: Sequence[Pair], selection: Selection) -> Pending:

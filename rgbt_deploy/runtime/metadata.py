@@ -11,6 +11,7 @@ from rgbt_deploy.errors import ModelFileError
 from rgbt_deploy.files import PathLike
 from rgbt_deploy.runtime.reference import Reference
 from rgbt_deploy.spec.model import ModelSpec
+from rgbt_deploy.tasks import task_of
 
 ONNX_KEY = "rgbt_deploy"
 
@@ -53,6 +54,7 @@ class Metadata:
         try:
             stored = json.loads(text)
             spec, reference = ModelSpec.from_dict(stored["spec"]), stored["reference"]
+            task_of(spec)
             boxes, scores = _decoded(reference["boxes"]), _decoded(reference["scores"])
             extras = {name: _decoded(text) for name, text in dict(reference.get("extras", {})).items()}
             if not (spec.size and spec.anchors > 0 and len(boxes) and len(scores)):

@@ -29,8 +29,8 @@ class Launch(NamedTuple):
     kernel: int
     grid: tuple[int, int]  # the third side is the batch
     offsets: list[int]  # of its pointers, in the engine's one allocation
-    lane: int
-    after: list[int]  # earlier launches, on other lanes, that it waits for
+    stream: int
+    after: list[int]  # earlier launches, on other streams, that it waits for
 
 
 @dataclass
@@ -104,7 +104,7 @@ class NativeFile:
         if not all(isinstance(self.metadata.built[name], int) for name in ("arch", "cuda")):
             raise ValueError("it does not say which GPU it is for")
         for index, launch in enumerate(self.launches):
-            sound = len(launch.offsets) <= self.kernels[launch.kernel].parameters and 0 <= launch.lane <= index
+            sound = len(launch.offsets) <= self.kernels[launch.kernel].parameters and 0 <= launch.stream <= index
             if not (
                 sound and all(0 <= at < size for at in launch.offsets) and all(0 <= at < index for at in launch.after)
             ):

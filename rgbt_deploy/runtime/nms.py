@@ -1,55 +1,12 @@
 """Threshold, sort and non-maximum suppression. The twin of kernels/select.cu and nms.cu, and the CPU path."""
 
-import math
-from collections.abc import Iterable, Sequence
-from numbers import Integral, Real
-from typing import Any, NamedTuple
-
 import numpy as np
 
-from rgbt_deploy.errors import InputError
-from rgbt_deploy.spec.model import ModelSpec
+from rgbt_deploy.tasks.rows import FOUND_CLASS, FOUND_COLUMNS
+from rgbt_deploy.tasks.selection import Selection
 
-MAX_DETECTIONS = 10_000
 MAX_CANDIDATES = 30_000  # only the best this many enter NMS
 _TILE = 256
-_REAL, _WHOLE = (float, Real), (int, Integral)  # the built-in type first, which is far quicker to test
-
-
-class Selection(NamedTuple):
-    """Which predictions become detections."""
-
-    conf: float = 0.25
-    iou: float = 0.7
-    max_det: int = 300
-    classes: tuple[int, ...] | None = None
-    agnostic: bool = False  # boxes of different classes suppress each other
-    multi_label: bool = False  # an anchor may give every class above `conf`, not only its best
-
-    def checked(self, spec: ModelSpec) -> "Selection":
-        """With the values validated, and `classes` (ids or names, one or several) turned into ids."""
-        for name, value in (("conf", self.conf), ("iou", self.iou)):
-            if not (isinstance(value, _REAL) and 0 <= value <= 1):
-                raise InputError(f"{name} is {value!r}. Pass a fraction from 0 to 1.")
-        if not (isinstance(self.max_det, _WHOLE) and 1 <= self.max_det <= MAX_DETECTIONS):
-            raise InputError(f"max_det is {self.max_det!r}. Pass a whole number from 1 to {MAX_DETECTIONS}.")
-        selection = self._replace(iou=math.inf) if spec.postprocess == "top-k" else self  # nothing is suppressed
-        given: Any = self.classes
-        if given is None:
-            return selection
-        wanted = given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
-        return selection._replace(classes=tuple(_class_id(item, spec.class_names) for item in wanted))
-
-
-def _class_id(item: Any, class_names: Sequence[str]) -> int:
-    if isinstance(item, str) and item in class_names:
-        return class_names.index(item)
-    if isinstance(item, str) and item.isdecimal():
-        item = int(item)
-    if isinstance(item, Integral) and 0 <= int(item) < len(class_names):
-        return int(item)
-    known = ", ".join(f"{index} {name}" for index, name in enumerate(class_names[:100]))
-    raise InputError(f"classes has {item!r}, which this model lacks. Pass ids or names from: {known}.")
 
 
 def _candidates(predictions: np.ndarray, selection: Selection) -> np.ndarray:
@@ -81,7 +38,7 @@ def _suppresses(first: np.ndarray, second: np.ndarray, selection: Selection) -> 
     union = (a[2] - a[0]) * (a[3] - a[1]) + (b[2] - b[0]) * (b[3] - b[1]) - overlap
     with np.errstate(invalid="ignore", divide="ignore"):
         too_close = overlap / union > np.float32(selection.iou)
-    return too_close if selection.agnostic else too_close & (a[5] == b[5])
+    return too_close if selection.agnostic else too_close & (a[FOUND_CLASS] == b[FOUND_CLASS])
 
 
 def survivors(predictions: np.ndarray, selection: Selection) -> np.ndarray:
@@ -105,4 +62,4 @@ def survivors(predictions: np.ndarray, selection: Selection) -> np.ndarray:
 
 def suppress(predictions: np.ndarray, selection: Selection) -> np.ndarray:
     """Those rows without their anchors."""
-    return survivors(predictions, selection)[:, :6]
+    return survivors(predictions, selection)[:, :FOUND_COLUMNS]

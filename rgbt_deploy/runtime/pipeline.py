@@ -1,31 +1,23 @@
 """What RGBTEngine asks of a pipeline, on the CPU or on a GPU. It makes one call at a time."""
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 import numpy as np
 
 from rgbt_deploy.frames.pair import Pair
-from rgbt_deploy.runtime.nms import Selection
-
-
-class Kept(NamedTuple):
-    """Of one pair, for a task other than detection."""
-
-    rows: np.ndarray
-    extras: np.ndarray  # (len(rows), spec.extra_rows): the rest of each one's column
-    dense: np.ndarray  # an output that belongs to no anchor: prototypes, or class probabilities
-
+from rgbt_deploy.tasks.base import Kept
+from rgbt_deploy.tasks.selection import Selection
 
 # Waits for a submitted batch, and gives its results.
-Pending = Callable[[], Sequence[np.ndarray | Kept]]
+Pending = Callable[[], Sequence[Kept]]
 
 
 class Pipeline(Protocol):
     device: str
 
-    def run(self, pairs: Sequence[Pair], selection: Selection) -> Sequence[np.ndarray | Kept]:
-        """At most one batch. Gives each pair's rows of x1, y1, x2, y2, score, class, valid until the next call."""
+    def run(self, pairs: Sequence[Pair], selection: Selection) -> Sequence[Kept]:
+        """At most one batch. The arrays that it gives are valid until the next call."""
 
     def submit(self, pairs: Sequence[Pair], selection: Selection) -> Pending:
         """Start what `run` does. The frames are free to be overwritten on return."""

@@ -7,14 +7,11 @@ A head that keeps its best tokens gives them in an order that rounding changes, 
 Its columns are therefore paired by distance, and the few that pair worst are left out.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from rgbt_deploy.spec.model import ModelSpec
-
-Extras = dict[str, np.ndarray]  # what a task adds to boxes and scores, by name
+from rgbt_deploy.tasks.base import Extras
 
 QUANTILES = (0.5, 0.9, 0.98, 0.995, 1.0)
 _MARGINS = (3, 3, 3, 3, 10)  # the largest error is the least repeatable
@@ -36,17 +33,6 @@ def _spread(total: int, count: int) -> np.ndarray:
 def _logits(scores: np.ndarray) -> np.ndarray:
     clipped = scores.astype(float).clip(_SIGMOID_ERROR, 1 - _SIGMOID_ERROR)
     return np.log(clipped / (1 - clipped))
-
-
-def comparable(spec: ModelSpec, outputs: Sequence[np.ndarray]) -> tuple[np.ndarray, Extras]:
-    """One image's outputs as boxes and scores, and the rest in groups, lest a large one hide a small one's errors."""
-    if spec.task == "classify":
-        return np.append(np.zeros(4, np.float32), outputs[0])[:, None], {}
-    scored, rest = np.split(outputs[0], [4 + len(spec.class_names)])
-    if spec.keypoints:
-        places, visibilities = np.split(rest.reshape(spec.keypoints.count, spec.keypoints.values, -1), [2], 1)
-        return scored, {"keypoints": places / 8} | ({"visibilities": visibilities} if visibilities.size else {})
-    return scored, {"mask coefficients": rest, "prototypes": outputs[1]} if spec.task == "segment" else {}
 
 
 def _finite(predictions: np.ndarray, extras: Extras | None) -> bool:

@@ -15,8 +15,6 @@ MAX_CLASSES = 4096
 MAX_BATCH = 256
 MAX_ANCHORS = 1 << 20
 MAX_KEYPOINTS = 256
-MASK_PROTOTYPES, MASK_STRIDE = 32, 4
-TASKS = {"detect": "", "segment": "-seg", "pose": "-pose", "classify": "-cls"}  # with their suffixes in a model's name
 RESIZE_RULES = ("antialias", "linear", "stretch")  # the last is linear too, but fills the input and does not pad
 CANVASES = ("visible", "thermal", "overlap")
 _FLOATS = ("float16", "float32")
@@ -54,13 +52,6 @@ class Keypoints:
                 )
 
 
-def outputs_of(task: str, classes: int, keypoints: Keypoints | None = None) -> tuple[Port, ...]:
-    if task == "segment":
-        return Port("predictions", 4 + classes + MASK_PROTOTYPES), Port("prototypes", MASK_PROTOTYPES)
-    extra = keypoints.count * keypoints.values if keypoints else 0
-    return (Port("predictions", classes if task == "classify" else 4 + classes + extra),)
-
-
 @dataclass(frozen=True)
 class Origin:
     """Where the weights, or the weights that they were fine-tuned from, came from."""
@@ -75,7 +66,7 @@ class ModelSpec:
     class_names: tuple[str, ...]
     inputs: tuple[Port, ...]
     outputs: tuple[Port, ...]
-    task: str = "detect"
+    task: str = "detect"  # which decides the outputs; `tasks.task_of` checks that they agree
     keypoints: Keypoints | None = None  # of a pose model
     postprocess: str = "nms"  # or "top-k", for a head that gives each object once
     train_size: int = 640  # the long side
@@ -105,13 +96,11 @@ class ModelSpec:
         ports = {(port.name, port.channels, port.dtype) for port in self.inputs}
         if not ports or not ports <= set(product(["rgb"], [3], _FLOATS)) | set(product(["ir"], [1, 3], _FLOATS)):
             raise InputError(f"A model reads rgb with 3 channels, ir with 1 or 3, or both; not {self.inputs}.")
-        expected = outputs_of(self.task, len(self.class_names), self.keypoints)
-        whole = all(isinstance(port.channels, int) for port in self.outputs)
-        if not (whole and self.outputs == expected and bool(self.keypoints) == (self.task == "pose")):
-            raise InputError(f"A model with {len(self.class_names)} classes cannot have the outputs {self.outputs}.")
+        if not all(isinstance(port.channels, int) for port in self.outputs):
+            raise InputError(f"A model cannot have the outputs {self.outputs}.")
         if not (isinstance(self.anchors, int) and 0 <= self.anchors <= MAX_ANCHORS and len(self.size or "HW") == 2):
             raise InputError(f"A model cannot have {self.anchors!r} anchors at the size {self.size}.")
-        choices = {"resize": RESIZE_RULES, "canvas": CANVASES, "postprocess": ("nms", "top-k"), "task": tuple(TASKS)}
+        choices = {"resize": RESIZE_RULES, "canvas": CANVASES, "postprocess": ("nms", "top-k")}
         for name, known in choices.items():
             if getattr(self, name) not in known:
                 raise InputError(f"{name} is {getattr(self, name)!r}. Choose from: {', '.join(known)}.")
@@ -119,20 +108,6 @@ class ModelSpec:
     def channels(self, name: str) -> int:
         """The channels of the input `rgb` or `ir`; 0 if the model lacks it."""
         return next((port.channels for port in self.inputs if port.name == name), 0)
-
-    @property
-    def extra_rows(self) -> int:
-        """The rows of `predictions` after the classes: mask coefficients or keypoints."""
-        return max(self.outputs[0].channels - 4 - len(self.class_names), 0)
-
-    def output_shapes(self) -> dict[str, tuple[int, ...]]:
-        """Of an export, without the batch axis."""
-        assert self.size is not None
-        rest = {
-            "predictions": () if self.task == "classify" else (self.anchors,),
-            "prototypes": (self.size[0] // MASK_STRIDE, self.size[1] // MASK_STRIDE),
-        }
-        return {port.name: (port.channels, *rest[port.name]) for port in self.outputs}
 
     @property
     def dtype(self) -> str:

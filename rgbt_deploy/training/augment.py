@@ -6,7 +6,6 @@ Every picture is an affine view of a 2x2 sheet of frames: a mosaic, or one frame
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,9 +13,11 @@ import numpy as np
 from rgbt_deploy.frames.margins import MAX_MARGINS
 from rgbt_deploy.spec.model import ModelSpec
 from rgbt_deploy.spec.sizes import Size
-from rgbt_deploy.training.frames import Shard
+from rgbt_deploy.tasks import task_named
+from rgbt_deploy.tasks.labels import Shape
+from rgbt_deploy.tasks.rows import BOX, LABEL_CLASS, LABEL_COLUMNS, LABEL_IGNORED, is_region
+from rgbt_deploy.training.frames import Shard, channel_slices
 from rgbt_deploy.training.settings import Settings
-from rgbt_deploy.training.targets import with_shapes
 
 MAX_TARGETS = 1024  # in one picture; a mosaic leaves out the frames that would exceed it
 _LUMA = np.array([0.299, 0.587, 0.114])
@@ -30,7 +31,7 @@ class Plan(NamedTuple):
     inner: Any  # (B, 4, 4): left, top, right, bottom of each frame within its padding; empty for a blank one
     colour: Any  # (B, 4, C, C + 1): each frame's change of colour, as a matrix and an offset
     views: Any  # (B, inputs, 2, 3): from the picture to the sheet, with pixel corners at whole numbers
-    targets: Any  # (B, slots, 6), and for some tasks the columns of targets.py
+    targets: Any  # (B, slots, columns): labels as in tasks/rows.py, then the task's own columns
 
 
 def fixed_slots(label_counts: Sequence[int], has_rig: bool) -> int:
@@ -39,28 +40,43 @@ def fixed_slots(label_counts: Sequence[int], has_rig: bool) -> int:
     return int(np.clip(max(4 * np.percentile(counts, 99), 2 * counts.max()), 1, MAX_TARGETS))
 
 
+def _visible_colour(settings: Settings, gain: float, saturation: float, hue: float) -> np.ndarray:
+    """A 3x3 matrix, from three draws between -1 and 1."""
+    angle = hue * settings.hue * 2 * math.pi
+    turn = np.eye(3) + math.sin(angle) * _ABOUT_GREY + (1 - math.cos(angle)) * _ABOUT_GREY @ _ABOUT_GREY
+    grey = np.tile(_LUMA, (3, 1))
+    vivid = grey + (np.eye(3) - grey) * (1 + saturation * settings.saturation)
+    return (1 + gain * settings.brightness) * turn @ vivid
+
+
+def _thermal_colour(
+    rng: np.random.Generator, settings: Settings, gain: float, offset: float, levels: np.ndarray
+) -> tuple[float, float]:
+    """A factor and a term. Raw counts arrive stretched from black to white, and 8-bit frames are often far flatter."""
+    stretch = min(rng.uniform(0, 1.5), 1)  # 0 leaves the frame as it is, and 1 makes `levels` black and white
+    if rng.random() >= settings.stretch:
+        stretch = 0
+    low, high = levels
+    factor = (1 + gain * settings.brightness) * (255 / (high - low)) ** stretch
+    return factor, factor * (offset * settings.brightness * (high - low) / 8 - stretch * low)
+
+
 def _colour(
     rng: np.random.Generator, settings: Settings, spec: ModelSpec, dropped: str | None, levels: np.ndarray
 ) -> np.ndarray:
+    """One frame's entry of `Plan.colour`. The rows of a dropped sensor stay zero, which makes it black."""
     channels = sum(port.channels for port in spec.inputs)
-    matrix, start = np.zeros((channels, channels + 1)), 0
-    for port in spec.inputs:
+    matrix = np.zeros((channels, channels + 1))
+    for port, own in zip(spec.inputs, channel_slices(spec.inputs)):
         gain, saturation, hue, offset = rng.uniform(-1, 1, 4)
-        own = slice(start, start := start + port.channels)
         if port.name == dropped:
             continue
-        matrix[own, own] = np.eye(port.channels) * (1 + gain * settings.brightness)
         if port.name == "rgb":
-            angle, grey = hue * settings.hue * 2 * math.pi, np.tile(_LUMA, (3, 1))
-            turn = np.eye(3) + math.sin(angle) * _ABOUT_GREY + (1 - math.cos(angle)) * _ABOUT_GREY @ _ABOUT_GREY
-            vivid = grey + (np.eye(3) - grey) * (1 + saturation * settings.saturation)
-            matrix[own, own] = matrix[own, own] @ turn @ vivid
+            matrix[own, own] = _visible_colour(settings, gain, saturation, hue)
         else:
-            # Raw counts arrive stretched from black to white, and a dataset's 8-bit frames are often far flatter.
-            stretch = min(rng.uniform(0, 1.5), 1) * (rng.random() < settings.stretch)
-            low, span = levels[0], levels[1] - levels[0]
-            matrix[own, own] *= (255 / span) ** stretch
-            matrix[own, -1] = matrix[own.start, own.start] * (offset * settings.brightness * span / 8 - stretch * low)
+            factor, term = _thermal_colour(rng, settings, gain, offset, levels)
+            matrix[own, own] = np.eye(port.channels) * factor
+            matrix[own, -1] = term
     return matrix
 
 
@@ -75,16 +91,93 @@ def _view(rng: np.random.Generator, settings: Settings, size: Size, mosaic: bool
     return np.vstack([np.column_stack([linear, centre - linear @ focus]), [0, 0, 1]])
 
 
-def _moved(labels: np.ndarray, view: np.ndarray, size: Size) -> tuple[np.ndarray, np.ndarray]:
-    """The labels that the picture shows, and which those are."""
-    corners = labels[:, [0, 1, 2, 1, 2, 3, 0, 3]].reshape(-1, 4, 2) @ view[:2, :2].T + view[:2, 2]
+class _Sheet(NamedTuple):
+    inner: np.ndarray  # one picture's entry of `Plan.inner`
+    labels: np.ndarray  # in the sheet's pixels
+    shapes: list[Shape | None]  # likewise; empty if the task has none
+
+
+def _lay_out(shard: Shard, frames: np.ndarray, places: Sequence[int], most_labels: int) -> _Sheet:
+    """Fill these places of a sheet in turn, leaving one blank if its frame would bring too many labels."""
+    height, width = shard.size
+    inner = np.zeros((4, 4), np.float32)
+    labels = np.empty((0, LABEL_COLUMNS))
+    shapes: list[Shape | None] = []
+    for place in places:
+        frame = frames[place]
+        if len(labels) + len(shard.labels[frame]) > most_labels:
+            continue
+        row, column = divmod(place, 2)
+        corner = np.array([column * width, row * height])
+        inner[place] = shard.inner[frame]
+        placed = shard.labels[frame].astype(float)
+        placed[:, BOX] += np.tile(corner, 2)
+        labels = np.concatenate([labels, placed])
+        if shard.shapes:
+            shapes += [shape and shape.at(shape.points[:, :2] + corner) for shape in shard.shapes[frame]]
+    return _Sheet(inner, labels, shapes)
+
+
+def _targets(spec: ModelSpec, sheet: _Sheet, view: np.ndarray, size: Size) -> np.ndarray:
+    """The sheet's labels that the picture shows, each with the columns that the task adds."""
+
+    def moved(points: np.ndarray) -> np.ndarray:
+        return points @ view[:2, :2].T + view[:2, 2]
+
+    corners = moved(sheet.labels[:, [0, 1, 2, 1, 2, 3, 0, 3]].reshape(-1, 4, 2))
     whole = np.concatenate([corners.min(1), corners.max(1)], 1)
     boxes = whole.clip(0, size[::-1] * 2)
     sides = boxes[:, 2:] - boxes[:, :2]
-    # A sliver of an object is neither an example of it nor background.
-    sliver = (sides.prod(1) < 0.2 * (whole[:, 2:] - whole[:, :2]).prod(1)) | (sides.min(1) < 2)
     shown = sides.min(1) > 0
-    return np.column_stack([boxes, labels[:, 4], np.maximum(labels[:, 5], sliver)])[shown], shown
+    # A sliver of an object is neither an example of it nor background.
+    slivers = (sides.prod(1) < 0.2 * (whole[:, 2:] - whole[:, :2]).prod(1)) | (sides.min(1) < 2)
+
+    task = task_named(spec.task)
+    targets = np.zeros((len(boxes), LABEL_COLUMNS + task.target_columns(spec.keypoints)))
+    targets[:, BOX] = boxes
+    targets[:, LABEL_CLASS] = sheet.labels[:, LABEL_CLASS]
+    targets[:, LABEL_IGNORED] = is_region(sheet.labels) | slivers
+    if task.shape_reader:
+        mirrored = bool(np.linalg.det(view) < 0)
+        for target, shape in zip(targets, sheet.shapes):
+            if shape is not None and not is_region(target):
+                placed = shape.at(moved(shape.points[:, :2]))
+                target[LABEL_COLUMNS:] = task.target(spec, placed, target[BOX], size, mirrored)
+    return targets[shown]
+
+
+def _dropped_sensors(rng: np.random.Generator, settings: Settings, spec: ModelSpec, count: int) -> list[str | None]:
+    """Spread evenly, so that every batch has the same share of black frames and BatchNorm's statistics hold still."""
+    dropped: list[str | None] = [None] * count
+    if len(spec.inputs) > 1:
+        for index, lot in enumerate((np.arange(count) + rng.random()) / count):
+            if lot < settings.drop_sensor / 2:
+                dropped[index] = "rgb"
+            elif lot < settings.drop_sensor:
+                dropped[index] = "ir"
+    return dropped
+
+
+def _views_back(
+    rng: np.random.Generator, settings: Settings, spec: ModelSpec, view: np.ndarray, may_shift: bool
+) -> np.ndarray:
+    """One picture's entry of `Plan.views`."""
+    names = [port.name for port in spec.inputs]
+    views = np.tile(np.linalg.inv(view)[:2], (len(names), 1, 1))
+    if len(names) > 1 and may_shift and rng.random() < settings.shift:
+        # Boxes belong to the canvas's camera, so it is the other one that moves.
+        other = names.index("rgb" if spec.canvas == "thermal" else "ir")
+        views[other, :, 2] += rng.triangular(-1, 0, 1, 2) * settings.max_shift * spec.train_size
+    return views
+
+
+def _in_slots(targets: Sequence[np.ndarray], slots: int | None) -> np.ndarray:
+    slots = slots or max(1, *map(len, targets))
+    padded = np.zeros((len(targets), slots, targets[0].shape[1]), np.float32)
+    padded[..., LABEL_IGNORED] = 1  # a spare slot is an empty ignore region
+    for rows, own in zip(padded, targets):
+        rows[: len(own)] = own
+    return padded
 
 
 def plan_batch(
@@ -96,38 +189,32 @@ def plan_batch(
     mosaic: bool,
     slots: int | None = None,
 ) -> Plan:
-    """`slots` fixes the number of targets per picture; without it there are as few as will do."""
-    count, size = len(chosen), (shard.pixels.shape[1], shard.pixels.shape[2])
-    names, mosaic = [port.name for port in spec.inputs], mosaic and spec.task != "classify"
+    """A picture for each chosen frame. `slots` fixes its number of targets, or else there are as few as will do."""
+    mosaic = mosaic and task_named(spec.task).has_boxes
     if spec.keypoints and not spec.keypoints.flip:  # a mirror would make left hands of right ones
         settings = replace(settings, flip=0, flip_vertical=0)
-    frames = rng.integers(len(shard.labels), size=(count, 4))
-    inner, colours, views, labels = np.zeros((count, 4, 4), np.float32), [], [], []
-    # Spread evenly, so that every batch has the same share of black frames and BatchNorm's statistics hold still.
-    lots = (np.arange(count) + rng.random()) / count if len(names) > 1 else np.ones(count)
-    for index, lot in enumerate(lots):
-        first = rng.integers(4) if mosaic else 0
-        frames[index, first], sheet, shapes = chosen[index], np.empty((0, 6), np.float32), []
-        for place in np.roll(np.arange(4), -first)[: 4 if mosaic else 1]:
-            frame = frames[index, place]
-            if len(sheet) + len(shard.labels[frame]) <= (slots or MAX_TARGETS):
-                corner = place % 2 * size[1], place // 2 * size[0]
-                sheet = np.concatenate([sheet, shard.labels[frame] + (*corner, *corner, 0, 0)])
-                shapes += [(shape, corner) for shape in (shard.shapes[frame] if shard.shapes else ())]
-                inner[index, place] = shard.inner[frame]
-        dropped = names[int(lot >= settings.drop_sensor / 2)] if lot < settings.drop_sensor else None
-        colours.append([_colour(rng, settings, spec, dropped, shard.levels[frame]) for frame in frames[index]])
-        view = _view(rng, settings, size, mosaic)
-        moved, shown = _moved(sheet, view, size)
-        labels.append(with_shapes(spec, moved, compress(shapes, shown), view, size))
-        back = np.tile(np.linalg.inv(view)[:2], (len(names), 1, 1))
-        if len(names) > 1 and not dropped and rng.random() < settings.shift:
-            # Boxes belong to the canvas's camera, so it is the other one that moves.
-            other = names.index("rgb" if spec.canvas == "thermal" else "ir")
-            back[other, :, 2] += rng.triangular(-1, 0, 1, 2) * settings.max_shift * spec.train_size
-        views.append(back)
-    targets = np.zeros((count, slots or max(1, *map(len, labels)), labels[0].shape[1]), np.float32)
-    targets[..., 5] = 1  # an unused slot is an empty ignore region
-    for row, found in zip(targets, labels):
-        row[: len(found)] = found
-    return Plan(frames, inner, np.array(colours, np.float32), np.array(views, np.float32), targets)
+
+    all_frames = rng.integers(len(shard.labels), size=(len(chosen), 4))
+    all_dropped = _dropped_sensors(rng, settings, spec, len(chosen))
+    inner = []
+    colours = []
+    views = []
+    targets = []
+    for frames, own_frame, dropped in zip(all_frames, chosen, all_dropped):
+        places = [0]
+        if mosaic:
+            places = np.roll(np.arange(4), -rng.integers(4)).tolist()
+        frames[places[0]] = own_frame
+        sheet = _lay_out(shard, frames, places, slots or MAX_TARGETS)
+        inner.append(sheet.inner)
+        colours.append([_colour(rng, settings, spec, dropped, shard.levels[frame]) for frame in frames])
+        view = _view(rng, settings, shard.size, mosaic)
+        targets.append(_targets(spec, sheet, view, shard.size))
+        views.append(_views_back(rng, settings, spec, view, may_shift=dropped is None))
+    return Plan(
+        frames=all_frames,
+        inner=np.array(inner),
+        colour=np.array(colours, np.float32),
+        views=np.array(views, np.float32),
+        targets=_in_slots(targets, slots),
+    )

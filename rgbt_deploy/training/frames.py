@@ -3,16 +3,19 @@
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from itertools import accumulate
 
 import numpy as np
 
-from rgbt_deploy.data.samples import Sample, Shape, refuse
+from rgbt_deploy.data.samples import Sample, refuse
 from rgbt_deploy.errors import DataError
 from rgbt_deploy.frames.pair import aligned_picture
 from rgbt_deploy.frames.shapes import points_to_network
-from rgbt_deploy.spec.model import ModelSpec
+from rgbt_deploy.spec.model import ModelSpec, Port
 from rgbt_deploy.spec.sizes import Size
 from rgbt_deploy.spec.thermal import ThermalMapping
+from rgbt_deploy.tasks.labels import Shape
+from rgbt_deploy.tasks.rows import BOX
 from rgbt_deploy.threads import read_ahead
 
 MAX_SHARD = 512  # pairs: plenty of partners for a mosaic, and an epoch's first shard is soon decoded
@@ -27,6 +30,16 @@ class Shard:
     levels: np.ndarray  # (N, 2): the thermal values that a stretch would make black and white
     shapes: Sequence[Sequence[Shape | None]] = ()  # of the labels, for segmentation and pose
 
+    @property
+    def size(self) -> Size:
+        return self.pixels.shape[1], self.pixels.shape[2]
+
+
+def channel_slices(ports: Sequence[Port]) -> list[slice]:
+    """Where each input's channels are among a shard's."""
+    ends = accumulate(port.channels for port in ports)
+    return [slice(end - port.channels, end) for port, end in zip(ports, ends)]
+
 
 def load_shard(samples: Sequence[Sample], spec: ModelSpec, size: Size) -> Shard:
     spec, channels = replace(spec, size=size), sum(port.channels for port in spec.inputs)
@@ -40,14 +53,14 @@ def load_shard(samples: Sequence[Sample], spec: ModelSpec, size: Size) -> Shard:
         except DataError as error:
             return str(error)
         left, top, width, height = pair.placement.inner
-        inner[index], start = (left, top, left + width, top + height), 0
-        for port in spec.inputs:
+        inner[index] = left, top, left + width, top + height
+        for port, own in zip(spec.inputs, channel_slices(spec.inputs)):
             picture = np.atleast_3d(aligned_picture(spec, pair, port.name))[..., ::-1]
-            pixels[index, top : top + height, left : left + width, start : (start := start + port.channels)] = picture
+            pixels[index, top : top + height, left : left + width, own] = picture
             if port.name == "ir":
                 levels[index] = _STRETCH.bounds(picture[::3, ::3])
         labels[index] = samples[index].labels_on(pair.placement)
-        labels[index][:, :4] = pair.placement.to_network(labels[index][:, :4])
+        labels[index][:, BOX] = pair.placement.to_network(labels[index][:, BOX])
         for shape in samples[index].shapes_on(pair.placement):
             shapes[index].append(shape and shape.at(points_to_network(pair.placement, shape.points[:, :2])))
         return None

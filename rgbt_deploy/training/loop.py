@@ -18,12 +18,13 @@ from torch.nn.parallel import DistributedDataParallel
 from rgbt_deploy.data.samples import Dataset
 from rgbt_deploy.errors import InputError, RGBTError
 from rgbt_deploy.nn.fusion import Detector
+from rgbt_deploy.tasks import task_of
 from rgbt_deploy.training import runs
 from rgbt_deploy.training.augment import fixed_slots, plan_batch
 from rgbt_deploy.training.devices import Worker, spare_cores
 from rgbt_deploy.training.feed import DeviceFeed, HostFeed
 from rgbt_deploy.training.frames import Frames
-from rgbt_deploy.training.loss import loss_for
+from rgbt_deploy.training.losses import loss_for
 from rgbt_deploy.training.norms import adopt_statistics, measure_statistics
 from rgbt_deploy.training.pictures import draw_batch, draw_curves
 from rgbt_deploy.training.settings import Settings
@@ -63,7 +64,11 @@ class Loop:
         if device.type == "cpu":
             spare_cores(self.frames.batch * math.prod(self.frames.size))
         else:
-            graph = settings.cuda_graph and workers == 1 and getattr(loss_for(self.model.head), "capturable", True)
+            graph = (
+                settings.cuda_graph
+                and workers == 1
+                and getattr(loss_for(self.model.head, spec.task), "capturable", True)
+            )
             self.feed = DeviceFeed(spec.inputs, device, graph)
             self._slots = fixed_slots([len(sample.labels) for sample in samples], bool(spec.rig))
 
@@ -150,7 +155,7 @@ class Loop:
             measure_statistics(self.learner.average, self._inputs(len(self.history) - 1, _BATCHES_AT_VALIDATION))
         scores = validate(self.learner.average, self.dataset.splits["val"], self.worker.device, self.settings.batch)
         row |= {"ap50": scores.ap50, "ap": scores.ap, **scores.more}
-        goal = "top1" if "top1" in row else "ap"
+        goal = task_of(self.model.spec).goal
         if row[goal] >= max(earlier.get(goal, 0) for earlier in self.history):
             save_model(self.learner.average, folder / "best.pt")
 
@@ -158,6 +163,7 @@ class Loop:
         epochs, names, saved = self.settings.epochs, self.learner.loss.names, perf_counter()
         every = self.settings.val_every or min(math.ceil(epochs / 20), 5)
         bar = progress.add_task("Training", total=epochs * self.steps, completed=len(self.history) * self.steps)
+        columns = dict.fromkeys([*names, "ap50", "ap", task_of(self.model.spec).goal])
         drawn = -math.inf
         for epoch in range(len(self.history) + 1, epochs + 1):
             with self._seeded(epoch):
@@ -166,7 +172,7 @@ class Loop:
                 continue
             if epoch % every == 0 or epoch == epochs:
                 self._validate(folder, row)
-            shown = "  ".join(f"{name} {row[name]:.3f}" for name in (*names, "ap50", "ap", "top1") if name in row)
+            shown = "  ".join(f"{name} {row[name]:.3f}" for name in columns if name in row)
             say(f"epoch {epoch}/{epochs}  {row['pairs_per_second']:.1f} pairs/s  {shown}")
             if epoch == epochs or perf_counter() - drawn > 3 * _SAVE_EVERY:
                 draw_curves(folder / "curves.png", self.history, names)

@@ -12,10 +12,10 @@ from rgbt_deploy.machine import require
 from rgbt_deploy.nn.build import build, parse_name
 from rgbt_deploy.nn.config import ModelConfig
 from rgbt_deploy.nn.fusion import FUSIONS, MCF, Detector
-from rgbt_deploy.nn.tasks import split_task
 from rgbt_deploy.spec.model import Origin
 from rgbt_deploy.spec.rig import as_rig
-from rgbt_deploy.training.loss import loss_for
+from rgbt_deploy.tasks import split_task
+from rgbt_deploy.training.losses import loss_for
 from rgbt_deploy.training.settings import Settings
 from rgbt_deploy.weights.checkpoint import load_model
 from rgbt_deploy.weights.transfer import SINGLE, same_task, transfer
@@ -45,7 +45,7 @@ def starting_weights(settings: Settings) -> tuple[Detector | None, str]:
     with torch.random.fork_rng(devices=[]):
         source = load_model(weights_file(settings.weights), modality=settings.modality) if settings.weights else None
     if settings.model and settings.model not in FUSIONS:
-        return source, split_task(settings.model)[1]
+        return source, split_task(settings.model)[1].name
     return source, source.config.task if source else "detect"
 
 
@@ -92,9 +92,8 @@ def starting_model(
         torch.default_generator.manual_seed(settings.seed)
         if source is None:
             model, origin = build(config, dataset.class_names), Origin()
-            loss_for(model.head).start_fresh()
+            loss_for(model.head, config.task).start_fresh()
         else:
-            loss_for(source.head)  # refuses a head that cannot be trained, before the transfer meets it
             model, report = transfer(source, config, dataset.class_names)
             frozen = config.fusion == "mcf" and source.config.fusion in ("mcf", config.main) and not report.new_classes
             frozen = frozen and same_task(config, source.config)

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from rgbt_deploy.nn.fusion import Detector
-from rgbt_deploy.training.loss import loss_for
+from rgbt_deploy.training.losses import loss_for
 from rgbt_deploy.training.settings import Settings
 
 MAX_GRADIENT = 10.0
@@ -59,7 +59,7 @@ class Learner:
                 layer.eval()  # or a frozen layer's statistics would go on moving
         self.average = copy.deepcopy(model).eval()
         self.network: nn.Module = model  # or its distributed wrapper
-        self.loss = loss_for(model.head)
+        self.loss = loss_for(model.head, model.spec.task)
         self._parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
         self.optimizer = _optimizer(self._parameters, settings, device)
         self._precision = _precision(device) if settings.amp else None

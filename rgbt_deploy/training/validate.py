@@ -8,13 +8,13 @@ import torch
 
 from rgbt_deploy.data.samples import Sample
 from rgbt_deploy.evaluation.metrics import Scores
-from rgbt_deploy.evaluation.tasks import Scorer
+from rgbt_deploy.evaluation.scorer import Scorer
 from rgbt_deploy.nn.build import folded
 from rgbt_deploy.nn.fusion import Detector
 from rgbt_deploy.runtime.backends.pytorch import host_network
 from rgbt_deploy.runtime.host import HostPipeline
-from rgbt_deploy.runtime.nms import Selection
-from rgbt_deploy.runtime.tasks import result_of
+from rgbt_deploy.tasks import task_of
+from rgbt_deploy.tasks.selection import Selection
 from rgbt_deploy.threads import read_ahead
 
 
@@ -27,5 +27,5 @@ def validate(model: Detector, samples: Sequence[Sample], device: torch.device, b
     for _, alike in groupby(loaded, lambda item: item[1].placement.size):
         while chunk := list(islice(alike, batch)):
             for (sample, pair), kept in zip(chunk, pipeline.run([pair for _, pair in chunk], selection)):
-                scorer.add(result_of(spec, kept, pair.placement, selection), sample, pair.placement)
+                scorer.add(task_of(spec).result(spec, kept, pair.placement, selection), sample, pair.placement)
     return scorer.scores()

@@ -13,6 +13,7 @@ from rgbt_deploy.nn.build import build
 from rgbt_deploy.nn.config import ModelConfig
 from rgbt_deploy.nn.fusion import Detector
 from rgbt_deploy.spec.model import ModelSpec
+from rgbt_deploy.tasks import task_of
 from rgbt_deploy.weights.foreign.importer import import_checkpoint
 from rgbt_deploy.weights.foreign.layers import Unsupported
 from rgbt_deploy.weights.unpickle import MAX_UNPACKED_BYTES, ForeignCode, read_archive
@@ -41,6 +42,7 @@ def _restore(checkpoint: dict[str, Any]) -> Detector:
     model = build(ModelConfig(**checkpoint["config"]))
     model.load_state_dict(checkpoint["weights"])
     model.spec = ModelSpec.from_dict(checkpoint["spec"])
+    task_of(model.spec)
     return model
 
 

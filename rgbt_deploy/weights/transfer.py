@@ -21,6 +21,7 @@ from rgbt_deploy.nn.config import ModelConfig, network_name
 from rgbt_deploy.nn.fusion import Detector
 from rgbt_deploy.nn.heads import Detect
 from rgbt_deploy.nn.wiring import layers_of
+from rgbt_deploy.tasks import task_named
 
 SINGLE = ("rgb", "ir")
 _STREAM = re.compile(r"^(trunk|rgb|ir|shared|main|aux)\.")
@@ -91,12 +92,11 @@ def _source_name(name: str, source: Detector) -> str:
 
 
 def _shaped_like(source: Detector, config: ModelConfig) -> ModelConfig:
-    layers = {
-        name: dict(source.config.layers.get(_source_name(name, source), {})) for name in layers_of(sketch(config))
-    }
+    sketched = layers_of(sketch(config))
+    layers = {name: dict(source.config.layers.get(_source_name(name, source), {})) for name in sketched}
     if config.task != source.config.task:
         layers["head"] = {}
-    if isinstance(source.head, Detect) and config.task != "classify":
+    if isinstance(source.head, Detect) and task_named(config.task).has_boxes:
         # The class branch's width follows the number of classes, and would not fit.
         layers["head"]["class_width"] = source.head.class_width
     return replace(config, layers={name: options for name, options in layers.items() if options})

@@ -12,7 +12,8 @@ from rgbt_deploy.data.dataset import open_dataset
 from rgbt_deploy.data.splits import save_split, with_train_and_val
 from rgbt_deploy.evaluation.evaluate import _class_ids, validation_pairs
 from rgbt_deploy.frames.geometry import place
-from rgbt_deploy.spec.model import ModelSpec, Port, outputs_of
+from rgbt_deploy.spec.model import ModelSpec, Port
+from rgbt_deploy.tasks import TASKS
 from tests.datasets import BOX, PIXELS, one_pair, voc, write
 from tests.shared import shared
 
@@ -29,7 +30,7 @@ def stems(samples):
 
 
 def model_of(*names):
-    return ModelSpec("model", names, (Port("rgb", 3),), outputs_of("detect", len(names)))
+    return ModelSpec("model", names, (Port("rgb", 3),), TASKS["detect"].outputs(len(names)))
 
 
 @pytest.mark.parametrize("names", ["", "names: [a, b, c]\n"])

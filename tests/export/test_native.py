@@ -77,7 +77,7 @@ def test_transformers_are_refused_with_the_backend_to_use(network, join, operato
 
 def test_float32_matches_closely_at_a_size_that_no_tile_divides(tmp_path):
     file = check(lively_model(), (96, 224), tmp_path)
-    assert len({launch.lane for launch in file.launches}) >= 3, "branches get their own lanes"
+    assert len({launch.stream for launch in file.launches}) >= 3, "branches get their own streams"
 
 
 def test_a_chain_that_always_spills_is_cut_into_shorter_ones(tmp_path, monkeypatch):

@@ -18,7 +18,7 @@ from rgbt_deploy.nn.build import folded
 from rgbt_deploy.runtime.backends.pytorch import host_network
 from rgbt_deploy.runtime.onnx_model import read_onnx
 from rgbt_deploy.runtime.trt import find_tensorrt, plan_metadata, plan_name
-from rgbt_deploy.spec.model import outputs_of
+from rgbt_deploy.tasks import TASKS
 from tests.models import lively_model
 
 
@@ -58,7 +58,7 @@ def test_the_name_carries_many_classes_and_a_sample_that_still_catches_errors(on
 
     def with_classes(count):
         names = tuple("".join(random.choice(list("etaoinshrdlu"), 8)) for _ in range(count))
-        return replace(metadata, spec=replace(metadata.spec, class_names=names, outputs=outputs_of("detect", count)))
+        return replace(metadata, spec=replace(metadata.spec, class_names=names, outputs=TASKS["detect"].outputs(count)))
 
     stored = plan_metadata(b"plan" + plan_name(many := with_classes(300)).encode() + b"\0more", "m.engine")
     assert stored.spec == many.spec

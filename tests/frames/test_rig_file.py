@@ -36,7 +36,7 @@ def test_a_rig_file_survives_editors(tmp_path, data):
         (json.dumps({"version": 1, "homography": np.eye(3).tolist()}), "lacks 'rgb_size'"),
         (json.dumps(RIG.to_dict() | {"homography": np.ones((3, 3)).tolist()}), "invertible"),
         (json.dumps(RIG.to_dict() | {"ir_size": "240x320"}), "height and width"),
-        (" " * 2_000_000, "at most"),
+        (" " * 2_000_000, "the limit"),
     ],
     ids=range(9),
 )

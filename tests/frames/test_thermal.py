@@ -3,7 +3,7 @@ import pytest
 
 from rgbt_deploy import InputError, RGBTEngine, ThermalMapping, export
 from rgbt_deploy.data.dataset import open_dataset
-from rgbt_deploy.evaluation.tasks import Scorer
+from rgbt_deploy.evaluation.scorer import Scorer
 from rgbt_deploy.frames.images import read_image
 from tests.scenes import as_counts, frames
 from tests.shared import shared

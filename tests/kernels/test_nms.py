@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from rgbt_deploy.frames.pair import make_pair
-from rgbt_deploy.runtime.nms import Selection, suppress
+from rgbt_deploy.runtime.nms import suppress
+from rgbt_deploy.tasks.selection import Selection
 from tests.gpu import bare_pipeline, bare_spec
 from tests.scenes import frames, random_predictions
 
@@ -18,7 +19,7 @@ def kept_counts(predictions, selections):
     counts = []
     with bare_pipeline(spec, predictions=predictions) as (pipeline, _):
         for selection in selections:
-            for found, image, pair in zip(pipeline.run(pairs, selection), predictions, pairs, strict=True):
+            for (found, _, _), image, pair in zip(pipeline.run(pairs, selection), predictions, pairs, strict=True):
                 expected = suppress(image, selection)
                 expected[:, :4] = pair.placement.to_camera(expected[:, :4])
                 np.testing.assert_array_equal(found, expected, str(selection))

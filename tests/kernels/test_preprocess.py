@@ -6,8 +6,8 @@ import pytest
 
 from rgbt_deploy import Rig, ThermalMapping
 from rgbt_deploy.frames.pair import make_pair, network_inputs
-from rgbt_deploy.runtime.nms import Selection
 from rgbt_deploy.spec.rig import Lens
+from rgbt_deploy.tasks.selection import Selection
 from tests.gpu import DeviceArray, bare_pipeline, bare_spec
 from tests.scenes import as_counts, frames, smooth
 

@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from rgbt_deploy.runtime.nms import Selection, suppress
+from rgbt_deploy.runtime.nms import suppress
+from rgbt_deploy.tasks.selection import Selection
 from tests.scenes import iou_matrix, random_predictions
 
 

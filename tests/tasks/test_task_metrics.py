@@ -4,14 +4,15 @@ import cv2
 import numpy as np
 import pytest
 
-from rgbt_deploy.data.samples import Sample, Shape
-from rgbt_deploy.evaluation.tasks import Scorer
+from rgbt_deploy.data.samples import Sample
+from rgbt_deploy.evaluation.scorer import Scorer
 from rgbt_deploy.frames.geometry import place
 from rgbt_deploy.frames.shapes import pixel_box, rasterise
-from rgbt_deploy.runtime.nms import Selection
-from rgbt_deploy.runtime.pipeline import Kept
-from rgbt_deploy.runtime.tasks import result_of
-from rgbt_deploy.spec.model import Keypoints, ModelSpec, Port, outputs_of
+from rgbt_deploy.spec.model import Keypoints, ModelSpec, Port
+from rgbt_deploy.tasks import TASKS, task_of
+from rgbt_deploy.tasks.base import Kept
+from rgbt_deploy.tasks.labels import Shape
+from rgbt_deploy.tasks.selection import Selection
 
 coco_masks = pytest.importorskip("pycocotools.mask")
 SIZE = 192, 256
@@ -20,7 +21,7 @@ PLACEMENT = place(SIZE, SIZE, SIZE)
 
 def spec_of(task, classes=2, keypoints=None):
     names = tuple("abcdefg"[:classes])
-    return ModelSpec("m", names, (Port("rgb", 3),), outputs_of(task, classes, keypoints), task, keypoints)
+    return ModelSpec("m", names, (Port("rgb", 3),), TASKS[task].outputs(classes, keypoints), task, keypoints)
 
 
 def coco_scores(kind, objects, detections, frames):
@@ -85,7 +86,7 @@ def test_mask_ap_is_cocos(seed):
         boxes = (labels[chosen, :4] + rng.uniform(-3, 3, (12, 4))).clip(0)
         rows = np.float32(np.c_[boxes, -np.sort(-rng.random(12)), (chosen + (rng.random(12) < 0.2)) % 2])
         weights = np.float32(np.eye(32)[chosen] + rng.normal(size=(12, 32)) * rng.uniform(0, 0.15, (12, 1)))
-        found = result_of(spec, Kept(rows, weights, prototypes), PLACEMENT, Selection())
+        found = task_of(spec).result(spec, Kept(rows, weights, prototypes), PLACEMENT, Selection())
         shapes = tuple(Shape(np.float32(np.c_[points, np.zeros(8)])) for points in blobs)
         scorer.add(found, Sample("", "", SIZE, SIZE, labels, "rgb", shapes), PLACEMENT)
         for mask, score, class_id in zip(found.masks, found.scores, found.class_ids):
@@ -120,7 +121,7 @@ def test_keypoint_ap_is_cocos(seed):
         chosen = rng.integers(5, size=45)  # more than COCO counts
         guesses = np.float32(points[chosen] + rng.normal(size=(45, 17, 3)) * rng.uniform(0.5, 8, (45, 1, 1)))
         rows = np.float32(np.c_[labels[chosen, :4], -np.sort(-rng.random(45)), chosen % 2])
-        found = result_of(spec, Kept(rows, guesses.reshape(45, -1), np.empty(0)), PLACEMENT, Selection())
+        found = task_of(spec).result(spec, Kept(rows, guesses.reshape(45, -1), np.empty(0)), PLACEMENT, Selection())
         scorer.add(found, Sample("", "", SIZE, SIZE, labels, "rgb", tuple(map(Shape, points, shares))), PLACEMENT)
         for row, guess in zip(rows, guesses):
             detections.append(
@@ -135,6 +136,6 @@ def test_accuracy_counts_ranks_under_the_datasets_class_order():
     spec = spec_of("classify", 7)
     scorer, chances = Scorer(spec, "gfedcba", [6, 5, 4, 3, 2, 1, 0]), np.float32([7, 6, 5, 4, 3, 2, 1]) / 28
     for class_id in (6, 6, 2, 1):  # the model's first, first, fifth and sixth choices
-        found = result_of(spec, Kept(None, None, chances), PLACEMENT, Selection(conf=0))
+        found = task_of(spec).result(spec, Kept(None, None, chances), PLACEMENT, Selection(conf=0))
         scorer.add(found, Sample("", "", SIZE, SIZE, np.float32([[0, 0, 256, 192, class_id, 0]])), PLACEMENT)
     assert scorer.scores().more == {"top1": 0.5, "top5": 0.75}

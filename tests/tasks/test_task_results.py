@@ -13,22 +13,22 @@ from rgbt_deploy.export import tensorrt as building
 from rgbt_deploy.export.targets import builder_for
 from rgbt_deploy.frames.geometry import place
 from rgbt_deploy.runtime.backends import tensorrt as running
-from rgbt_deploy.runtime.nms import Selection
-from rgbt_deploy.runtime.pipeline import Kept
-from rgbt_deploy.runtime.tasks import result_of
 from rgbt_deploy.runtime.trt import CLASSIC, TensorRT
-from rgbt_deploy.spec.model import ModelSpec, Port, outputs_of
+from rgbt_deploy.spec.model import ModelSpec, Port
+from rgbt_deploy.tasks import TASKS, task_of
+from rgbt_deploy.tasks.base import Kept
+from rgbt_deploy.tasks.selection import Selection
 from tests.commands import run_command
 from tests.scenes import assert_same, frames
 
-SPEC = ModelSpec("m", ("a",), (Port("rgb", 3),), outputs_of("segment", 1), task="segment")
+SPEC = ModelSpec("m", ("a",), (Port("rgb", 3),), TASKS["segment"].outputs(1), task="segment")
 
 
 def segments(placement, boxes, coefficients, prototypes):
     """`boxes` are on the network's input."""
     rows = np.column_stack([placement.to_camera(np.float32(boxes)), np.ones(len(boxes)), np.zeros(len(boxes))])
     kept = Kept(np.float32(rows), np.float32(coefficients), np.float32(prototypes))
-    return result_of(SPEC, kept, placement, Selection())
+    return task_of(SPEC).result(SPEC, kept, placement, Selection())
 
 
 @pytest.mark.parametrize("seed", range(8))

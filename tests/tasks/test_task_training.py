@@ -10,15 +10,17 @@ from torch.nn import functional
 
 from benchmarks.task_scenes import FLIP, write_task_scenes
 from rgbt_deploy import DataError, evaluate, load_model, train
-from rgbt_deploy.data.samples import Shape
-from rgbt_deploy.nn.tasks import Pose, Segment
-from rgbt_deploy.spec.model import TASKS, Keypoints, ModelSpec, Port, outputs_of
+from rgbt_deploy.nn.tasks.pose import Pose
+from rgbt_deploy.nn.tasks.segment import Segment
+from rgbt_deploy.spec.model import Keypoints, ModelSpec, Port
+from rgbt_deploy.tasks import TASKS
+from rgbt_deploy.tasks.labels import Shape
+from rgbt_deploy.tasks.segment import MASK_SIDE
 from rgbt_deploy.training.augment import plan_batch
 from rgbt_deploy.training.frames import Shard
-from rgbt_deploy.training.loss import loss_for
+from rgbt_deploy.training.losses import loss_for
 from rgbt_deploy.training.render import render_host
 from rgbt_deploy.training.settings import Settings
-from rgbt_deploy.training.targets import MASK_SIDE
 from tests.commands import run_command
 
 CORNERS = np.float32([[30, 20], [90, 30], [40, 70]])
@@ -27,7 +29,7 @@ PLAIN = Settings(brightness=0, hue=0, saturation=0, rotate=20, flip_vertical=0.3
 
 def augmented(task, picture, shape, keypoints=None):
     """Each object of a batch of mosaics of one frame: the picture that it is in, and its target."""
-    spec = ModelSpec("m", ("a",), (Port("rgb", 3),), outputs_of(task, 1, keypoints), task, keypoints)
+    spec = ModelSpec("m", ("a",), (Port("rgb", 3),), TASKS[task].outputs(1, keypoints), task, keypoints)
     labels = [np.float32([[25, 15, 95, 75, 0, 0]])]
     shard = Shard(picture[None], np.array([[0, 0, 128, 96]]), labels, np.array([[0.0, 255]]), [[shape]])
     plan = plan_batch(np.random.default_rng(0), PLAIN, spec, shard, np.zeros(24, int), True)
@@ -68,7 +70,7 @@ def test_keypoints_follow_the_pixels_and_swap_in_a_mirror(flip):
 def head_and_assignment(kind, columns, **options):
     torch.manual_seed(0)
     head = kind(8, 8, classes=1, strides=(8, 16), **options)
-    loss = loss_for(head)
+    loss = loss_for(head, kind.__name__.lower())
     loss.start_fresh()
     outputs = head(torch.randn(2, 8, 8, 12), torch.randn(2, 8, 4, 6))
     boxes = torch.tensor(
@@ -114,7 +116,7 @@ def test_the_pose_loss_follows_its_formula(values):
 
 @pytest.mark.parametrize(("task", "figure"), [("segment", "box_ap"), ("pose", "box_ap"), ("classify", "top1")])
 def test_each_task_trains_and_validates(task, figure, tmp_path):
-    data, name = write_task_scenes(tmp_path, task, 4, 3, (48, 64)), f"yolo11n-early{TASKS[task]}"
+    data, name = write_task_scenes(tmp_path, task, 4, 3, (48, 64)), f"yolo11n-early{TASKS[task].suffix}"
     run = train(name, data, epochs=1, batch=4, imgsz=64, output=tmp_path / "run", quiet=True)
     assert np.isfinite(list(run.history[0].values())).all() and figure in (run.folder / "metrics.csv").read_text()
     spec = load_model(run.best).spec

@@ -12,7 +12,7 @@ from rgbt_deploy.data.synthetic import CLASS_NAMES, make_scene
 from rgbt_deploy.export.targets import builder_for
 from rgbt_deploy.nn.config import ModelConfig
 from rgbt_deploy.nn.joins import JOINS
-from rgbt_deploy.training.loss import loss_for
+from rgbt_deploy.training.losses import loss_for
 from rgbt_deploy.weights.transfer import transfer
 from tests.models import NETWORKS, narrow_model
 

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from rgbt_deploy.nn.heads import Detect
-from rgbt_deploy.training.loss import DetectLoss, assign
+from rgbt_deploy.training.losses.detect import DetectLoss, assign
 
 STRIDES = (8, 16)
 
@@ -112,5 +112,5 @@ def test_working_on_a_few_slots_at_a_time_changes_nothing(monkeypatch):
     targets = torch.cat([corners, corners + 20, torch.zeros(2, 40, 1), torch.rand(2, 40, 1) < 0.1], 2)
     given = torch.rand(2, 1, 500), boxes, centres, targets, 4
     whole = assign(*given)
-    monkeypatch.setattr("rgbt_deploy.training.loss.SLOTS_AT_ONCE", 7)
+    monkeypatch.setattr("rgbt_deploy.training.losses.detect.SLOTS_AT_ONCE", 7)
     assert whole[1].count_nonzero() > 100 and all(map(torch.equal, whole, assign(*given)))

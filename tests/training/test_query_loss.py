@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from rgbt_deploy.nn.query_head import Guess, QueryHead
-from rgbt_deploy.training.query_loss import QueryLoss, make_hints, match, overlaps
+from rgbt_deploy.training.losses.queries import QueryLoss, make_hints, match, overlaps
 
 UNUSED = [0, 0, 0, 0, 0, 1]
 

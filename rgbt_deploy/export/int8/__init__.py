@@ -18,6 +18,7 @@ from rgbt_deploy.export.int8.qdq import Convolution, quantisable_layers, quantis
 from rgbt_deploy.frames.pair import network_inputs
 from rgbt_deploy.frames.probe import probe_pair
 from rgbt_deploy.runtime.engine import RGBTEngine
+from rgbt_deploy.tasks.rows import is_region
 
 CALIBRATION_PAIRS, SENSITIVITY_PAIRS, VALIDATION_PAIRS = 64, 6, 500
 _STEPS = (0.9, 0.8, 0.7, 0.55, 0.4, 0.25)  # shares of the quantisable work, tried in turn
@@ -38,7 +39,7 @@ def _labelled_by(engine: RGBTEngine, dataset: Dataset) -> Dataset:
         return sample._replace(labels=labels, camera="rgb")
 
     samples = list(map(label, dataset.splits["val"]))
-    if not any((sample.labels[:, 5] == 0).any() for sample in samples):
+    if not any(not is_region(sample.labels).all() for sample in samples):
         raise ExportError(
             f"{dataset.root} has no labels and the model finds no object in it, so what INT8 costs cannot be measured. "
             "Pass --data with pairs that show its objects."

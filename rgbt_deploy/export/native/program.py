@@ -5,9 +5,10 @@ from dataclasses import dataclass
 
 from rgbt_deploy.export.native import ir
 from rgbt_deploy.export.native.calls import Call, KernelSource
-from rgbt_deploy.export.native.schedule import aligned, ancestry, assign_lanes, place_maps
+from rgbt_deploy.export.native.schedule import aligned, ancestry, assign_streams, place_maps
 from rgbt_deploy.runtime.native_file import Launch
 from rgbt_deploy.spec.model import ModelSpec
+from rgbt_deploy.tasks import output_shapes
 
 
 @dataclass
@@ -27,12 +28,12 @@ def make_program(calls: list[Call], frames: ir.Map, spec: ModelSpec) -> Program:
 
     ancestors = ancestry(calls)
     offsets, predictions_offset = place_maps(calls, ancestors, lambda x: spec.batch * image_bytes(x))
-    prediction_bytes = 4 * math.prod(spec.output_shapes()["predictions"])
+    prediction_bytes = 4 * math.prod(output_shapes(spec)["predictions"])
     weights_offset = predictions_offset + aligned(spec.batch * prediction_bytes)
 
     weights, stored = bytearray(), dict[bytes, int]()
     sources, launches = dict[KernelSource, int](), []
-    for call, turn in zip(calls, assign_lanes(ancestors)):
+    for call, turn in zip(calls, assign_streams(ancestors)):
         if call.constants not in stored:  # a shared backbone uses each twice
             stored[call.constants] = weights_offset + len(weights) if call.constants else 0
             weights += call.constants

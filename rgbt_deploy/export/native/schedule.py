@@ -1,6 +1,6 @@
 """When each launch may run, and where each map lives.
 
-Branches that do not depend on each other go on different lanes (streams), which the captured graph runs side by side.
+Branches that do not depend on each other go on different CUDA streams, which the captured graph runs side by side.
 Memory is reused only where the data flow already orders the two uses, so reuse never holds a branch up.
 """
 
@@ -13,7 +13,7 @@ ALIGNMENT = 256
 Key = TypeVar("Key")
 
 
-class Task(Protocol):
+class MapUser(Protocol):
     """A launch, by the maps that it reads from global memory and writes to it."""
 
     @property
@@ -24,8 +24,8 @@ class Task(Protocol):
 
 
 class Turn(NamedTuple):
-    lane: int
-    after: list[int]  # launches on other lanes to wait for
+    stream: int
+    after: list[int]  # launches on other streams to wait for
 
 
 def aligned(size: int) -> int:
@@ -45,39 +45,39 @@ def pack_ranges(sizes: dict[Key, int], coexist: Callable[[Key, Key], bool]) -> t
     return offsets, max((offsets[key] + sizes[key] for key in offsets), default=0)
 
 
-def ancestry(tasks: Sequence[Task]) -> list[set[int]]:
+def ancestry(launches: Sequence[MapUser]) -> list[set[int]]:
     """For each launch, all that must finish before it starts."""
     ancestors: list[set[int]] = []
     writers: dict[Map, int] = {}
-    for index, task in enumerate(tasks):
-        direct = {writers[x] for x in task.reads if x in writers}
+    for index, launch in enumerate(launches):
+        direct = {writers[x] for x in launch.reads if x in writers}
         ancestors.append(direct.union(*(ancestors[writer] for writer in direct)))
-        writers |= dict.fromkeys(task.writes, index)
+        writers |= dict.fromkeys(launch.writes, index)
     return ancestors
 
 
-def assign_lanes(ancestors: list[set[int]]) -> list[Turn]:
+def assign_streams(ancestors: list[set[int]]) -> list[Turn]:
     turns, tails = [], list[int]()
     for index, before in enumerate(ancestors):
         direct = before.difference(*(ancestors[other] for other in before))
-        # Only a lane whose last launch must precede this one anyway, or the lane would add a false dependency.
-        free = [lane for lane, tail in enumerate(tails) if tail in before]
-        lane = max(free, key=lambda lane: (tails[lane] in direct, -lane), default=len(tails))
-        turns.append(Turn(lane, sorted(direct - set(tails[lane : lane + 1]))))
-        tails[lane : lane + 1] = [index]
+        # Only a stream whose last launch must precede this one anyway, or the stream would add a false dependency.
+        free = [stream for stream, tail in enumerate(tails) if tail in before]
+        stream = max(free, key=lambda stream: (tails[stream] in direct, -stream), default=len(tails))
+        turns.append(Turn(stream, sorted(direct - set(tails[stream : stream + 1]))))
+        tails[stream : stream + 1] = [index]
     return turns
 
 
 def place_maps(
-    tasks: Sequence[Task], ancestors: list[set[int]], size_of: Callable[[Map], int]
+    launches: Sequence[MapUser], ancestors: list[set[int]], size_of: Callable[[Map], int]
 ) -> tuple[dict[Map, int], int]:
     """Each map's offset in one arena, and the arena's size."""
     users: dict[Map, set[int]] = {}
     finished_first: dict[Map, set[int]] = {}  # what precedes the write to a map
-    for index, task in enumerate(tasks):
-        for x in (*task.reads, *task.writes):
+    for index, launch in enumerate(launches):
+        for x in (*launch.reads, *launch.writes):
             users.setdefault(x, set()).add(index)
-        finished_first |= dict.fromkeys(task.writes, ancestors[index])
+        finished_first |= dict.fromkeys(launch.writes, ancestors[index])
 
     def coexist(a: Map, b: Map) -> bool:
         if a not in finished_first or b not in finished_first:  # the frames stay, so that the network can run again

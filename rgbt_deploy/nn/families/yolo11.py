@@ -50,7 +50,9 @@ class YOLO11(Family):
         ]
 
     def context(self) -> nn.Module:
-        return nn.Sequential(self.layer(SPPF, 1024), Layer(C2PSA, repeats=self.depth(2)))
+        # The attention keeps its place even with no pooling, so that a classifier finds a detector's weights by name.
+        pooling = self.layer(SPPF, 1024) if self.has_neck else nn.Identity()
+        return nn.Sequential(pooling, Layer(C2PSA, repeats=self.depth(2)))
 
     def top_down(self) -> nn.Module:
         return TopDown(self.block(512), self.block(256))

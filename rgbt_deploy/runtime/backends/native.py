@@ -36,7 +36,10 @@ class _Schedule:
         cu.MemcpyHtoDAsync(self.base + file.weights_offset, weights.ctypes.data, weights.size, device.stream)
         cu.StreamSynchronize(device.stream)
         self._launches, self._kernels = file.launches, [LoadedKernel(device, kernel) for kernel in file.kernels]
-        self._lanes = [device.stream, *(device.new_stream() for _ in range(max(each.lane for each in file.launches)))]
+        self._streams = [
+            device.stream,
+            *(device.new_stream() for _ in range(max(each.stream for each in file.launches))),
+        ]
         self._done = {index: device.new_event() for index in {index for each in file.launches for index in each.after}}
         self._mark = device.new_event()
 
@@ -45,18 +48,18 @@ class _Schedule:
         cu.StreamWaitEvent(then, self._mark, 0)
 
     def enqueue(self, batch: int) -> None:
-        main, *others = self._lanes
-        for lane in others:
-            self._order(main, lane)
+        main, *others = self._streams
+        for stream in others:
+            self._order(main, stream)
         for index, each in enumerate(self._launches):
-            lane = self._lanes[each.lane]
+            stream = self._streams[each.stream]
             for earlier in each.after:
-                cu.StreamWaitEvent(lane, self._done[earlier], 0)
-            self._kernels[each.kernel].launch((*each.grid, batch), [self.base + at for at in each.offsets], lane)
+                cu.StreamWaitEvent(stream, self._done[earlier], 0)
+            self._kernels[each.kernel].launch((*each.grid, batch), [self.base + at for at in each.offsets], stream)
             if index in self._done:
-                cu.EventRecord(self._done[index], lane)
-        for lane in others:
-            self._order(lane, main)
+                cu.EventRecord(self._done[index], stream)
+        for stream in others:
+            self._order(stream, main)
 
 
 def load(request: Request) -> Loaded:
@@ -81,7 +84,7 @@ def load(request: Request) -> Loaded:
             rgb=schedule.base + file.input_offset,
             ir=0,
             packed=file.input_channels,
-            predictions=schedule.base + file.predictions_offset,
+            outputs={"predictions": schedule.base + file.predictions_offset},
             bind=lambda batch: partial(schedule.enqueue, batch),
         )
         # Another release's kernels may read the parameter block differently; then NVRTC compiles this one's.

@@ -98,7 +98,7 @@ def load(request: Request) -> Loaded:
 
 def _load_on_gpu(ort: Any, data: bytes, request: Request, device: "Device") -> Loaded:
     from rgbt_deploy.runtime.gpu import GPUPipeline
-    from rgbt_deploy.runtime.network import Tensor, planar_network
+    from rgbt_deploy.runtime.network import DeviceTensor, planar_network
 
     settings = {"device_id": device.ordinal, "user_compute_stream": str(int(device.stream)), "use_tf32": 0}
     session = cuda_session(ort, data, request.path, settings)
@@ -109,7 +109,7 @@ def _load_on_gpu(ort: Any, data: bytes, request: Request, device: "Device") -> L
     sessions = [session]
     device.on_close(sessions.clear)  # it must go before the stream that it runs on
 
-    def bind(tensors: dict[str, Tensor]) -> Callable[[], None]:
+    def bind(tensors: dict[str, DeviceTensor]) -> Callable[[], None]:
         binding = sessions[0].io_binding()
         for name, tensor in tensors.items():
             attach = binding.bind_input if metadata.spec.channels(name) else binding.bind_output

@@ -10,7 +10,7 @@ from rgbt_deploy.runtime.backends import Loaded, Request
 from rgbt_deploy.runtime.cuda.device import Device
 from rgbt_deploy.runtime.cuda.driver import cu
 from rgbt_deploy.runtime.gpu import GPUPipeline
-from rgbt_deploy.runtime.network import Tensor, planar_network
+from rgbt_deploy.runtime.network import DeviceTensor, planar_network
 from rgbt_deploy.runtime.trt import TURING, find_tensorrt, plan_metadata
 
 
@@ -51,7 +51,7 @@ def load(request: Request) -> Loaded:
                 f"{trt} cannot load {path} ({trt.errors()}). If it is not cut off, rebuild it here: {rebuild}"
             )
 
-        def bind(tensors: dict[str, Tensor]) -> Callable[[], None]:
+        def bind(tensors: dict[str, DeviceTensor]) -> Callable[[], None]:
             index = len(held)  # a context per batch size, since a captured graph fixes its context's shapes
             held.append(context := trt.new_context(held[1]))
             bound = context is not None and all(

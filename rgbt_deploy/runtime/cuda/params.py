@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 from rgbt_deploy.errors import InputError
 from rgbt_deploy.frames.geometry import Placement, uses_area
-from rgbt_deploy.runtime.nms import Selection
 from rgbt_deploy.spec.model import MAX_CLASSES, ModelSpec
 from rgbt_deploy.spec.thermal import ThermalMapping
+from rgbt_deploy.tasks.selection import Selection
 
 HEADER = struct.Struct(f"<Q2f4i{MAX_CLASSES // 8}s")
 FRAME_VIEW = struct.Struct("<2Qq11i3fifi2I2i2I4x")

@@ -10,13 +10,15 @@ from rgbt_deploy.runtime.cuda import params
 from rgbt_deploy.runtime.cuda.device import Device, Int, Pointer, launch
 from rgbt_deploy.runtime.cuda.driver import cu
 from rgbt_deploy.runtime.network import DeviceNetwork
-from rgbt_deploy.runtime.nms import MAX_DETECTIONS
-from rgbt_deploy.runtime.pipeline import Kept
 from rgbt_deploy.spec.model import ModelSpec
 from rgbt_deploy.spec.thermal import COUNTS
+from rgbt_deploy.tasks import task_of
+from rgbt_deploy.tasks.base import NOTHING, Kept
+from rgbt_deploy.tasks.rows import FOUND_COLUMNS
+from rgbt_deploy.tasks.selection import MAX_DETECTIONS
 
 _KERNELS = ("thermal_histogram", "thermal_bounds", "preprocess", "select_candidates", "nms", "copy_extras")
-_ROWS_END = 2 + 6 * MAX_DETECTIONS  # in a pair's results
+_ROWS_END = 2 + FOUND_COLUMNS * MAX_DETECTIONS  # in a pair's results
 _CANDIDATE_BYTES = 32
 _BAND = 256  # see thermal_range.cu
 
@@ -32,10 +34,16 @@ class Stages:
         self._keys = Pointer(device.allocate(spec.batch * spec.anchors * len(spec.class_names) * 8))
         self._counts = Pointer(device.allocate(spec.batch * 4))
         self._kept = Pointer(device.allocate(spec.batch * MAX_DETECTIONS * _CANDIDATE_BYTES))
-        self._kept_counts = Pointer(0 if spec.task == "classify" else device.allocate(spec.batch * 4))
-        shapes = spec.output_shapes()
-        self._dense_shape = shapes["predictions"] if spec.task == "classify" else shapes.get("prototypes", (0,))
-        self.result_floats = _ROWS_END + math.prod(self._dense_shape) + spec.extra_rows * MAX_DETECTIONS
+        self._task = task = task_of(spec)
+        self._kept_counts = Pointer(device.allocate(spec.batch * 4) if task.has_boxes else 0)
+        self._extra_rows = task.extra_rows(spec.keypoints)
+        self._dense_shape: tuple[int, ...] = (0,)
+        self._dense_address = 0
+        if task.dense_output:
+            self._dense_shape = task.output_shapes(spec)[task.dense_output]
+            self._dense_address = network.outputs[task.dense_output]
+        self._has_extras = bool(self._extra_rows or task.dense_output)
+        self.result_floats = _ROWS_END + math.prod(self._dense_shape) + self._extra_rows * MAX_DETECTIONS
         self.result_floats += self.result_floats % 2  # nms writes two at a time
 
     def _launch(self, name: str, grid: Sequence[int], block: Sequence[int], *arguments: Any) -> None:
@@ -53,22 +61,22 @@ class Stages:
 
     def postprocess(self, batch: int) -> None:
         spec, network = self._spec, self._network
-        source = Pointer(network.predictions), Int(spec.outputs[0].channels)
+        source = Pointer(network.outputs["predictions"]), Int(spec.outputs[0].channels)
         kept = self._kept, Int(MAX_DETECTIONS), self._kept_counts
-        if spec.task != "classify":
+        if self._task.has_boxes:
             shared = *source, Int(len(spec.class_names)), Int(spec.anchors), self._keys, self._counts
             self._launch("select_candidates", (math.ceil(spec.anchors / 256), batch), [256], *shared)
             self._launch("nms", (1, batch), [1024], *shared, *kept)
-        if spec.task != "detect":
-            columns = *source, Int(spec.extra_rows), Int(spec.anchors), *kept
-            dense = Pointer(network.prototypes or network.predictions), Int(math.prod(self._dense_shape))
+        if self._has_extras:
+            columns = *source, Int(self._extra_rows), Int(spec.anchors), *kept
+            dense = Pointer(self._dense_address), Int(math.prod(self._dense_shape))
             self._launch("copy_extras", (32, batch), [256], *columns, *dense)
 
-    def kept(self, result: np.ndarray) -> np.ndarray | Kept:
+    def kept(self, result: np.ndarray) -> Kept:
         """Views of what `postprocess` wrote for one pair."""
-        rows = result[2 : 2 + 6 * int(result[0])].reshape(-1, 6)
-        if self._spec.task == "detect":
-            return rows
+        rows = result[2 : 2 + FOUND_COLUMNS * int(result[0])].reshape(-1, FOUND_COLUMNS)
+        if not self._has_extras:
+            return Kept(rows, NOTHING, NOTHING)
         dense, extras = np.split(result[_ROWS_END:], [math.prod(self._dense_shape)])
-        shape = len(rows), self._spec.extra_rows
+        shape = len(rows), self._extra_rows
         return Kept(rows, extras[: math.prod(shape)].reshape(shape), dense.reshape(self._dense_shape))

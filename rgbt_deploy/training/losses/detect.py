@@ -1,35 +1,17 @@
-"""The losses, by kind of head. Their shapes depend only on their inputs' shapes, and they never wait for the device."""
+"""The losses of the anchor-free heads, and the assignment of anchors to objects."""
 
 import math
-from typing import Any, Protocol
+from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional
 
-from rgbt_deploy.errors import InputError
-from rgbt_deploy.nn.families.yolov10 import OneToOne
 from rgbt_deploy.nn.heads import BINS, Detect, Logits, anchor_grid, flatten_levels
-from rgbt_deploy.nn.pgi import PGIDetect
-from rgbt_deploy.nn.query_head import QueryHead
-from rgbt_deploy.nn.tasks import Classify, Pose, Segment
-from rgbt_deploy.training.query_loss import QueryLoss
-from rgbt_deploy.training.targets import SLOTS_AT_ONCE
-from rgbt_deploy.training.task_losses import ClassifyLoss, PoseLoss, SegmentLoss
+from rgbt_deploy.tasks.rows import BOX, LABEL_CLASS, LABEL_COLUMNS, LABEL_IGNORED
 
+SLOTS_AT_ONCE = 64  # that a loss works on, so that its memory does not grow with the most crowded picture
 _EPS = 1e-7
-
-
-class Loss(Protocol):
-    """One may also have `capturable = False`, if it does wait, and `pace`, a factor for the default learning rate."""
-
-    names: tuple[str, ...]
-
-    def start_fresh(self) -> None:
-        """Set the biases of a head that starts from random weights."""
-
-    def __call__(self, outputs: Any, targets: Tensor) -> Tensor:
-        """The weighted terms. `targets` is (B, slots, 6), as a Sample's labels; an unused slot is an empty region."""
 
 
 def complete_iou(a: Tensor, b: Tensor) -> Tensor:
@@ -50,14 +32,14 @@ def _candidates(
     scores: Tensor, boxes: Tensor, centres: Tensor, targets: Tensor, reach: float, top: int
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """Each target's best anchors, with their metric and overlap, as (B, slots, top); and the anchors in a region."""
-    truth = targets[..., :4].permute(2, 0, 1)[..., None]
-    regions = targets[..., 5, None] > 0
+    truth = targets[..., BOX].permute(2, 0, 1)[..., None]
+    regions = targets[..., LABEL_IGNORED, None] > 0
     half = (truth[2:] - truth[:2]) / 2
     offset = (centres[:, None, None] - (truth[:2] + half)).abs()
     inside = offset < torch.where(regions, half, half.clamp(min=reach))
     inside = inside[0] & inside[1]
     overlap = complete_iou(truth, boxes[:, :, None]).clamp(min=0) * (inside & ~regions)
-    classes = targets[..., 4, None].long().clamp(min=0)
+    classes = targets[..., LABEL_CLASS, None].long().clamp(min=0)
     metric = scores.gather(1, classes.expand(-1, -1, scores.shape[2])).sqrt() * overlap.square().pow(3)
     best, anchors = metric.topk(min(top, metric.shape[2]), 2)
     return anchors, best, overlap.gather(2, anchors) * best.sign(), (inside & regions).any(1, keepdim=True)
@@ -118,18 +100,27 @@ class DetectLoss:
         cells = cells[:, None]
         return flatten_levels(class_maps), torch.cat([cells - sides[:2], cells + sides[2:]]), log_bins, cells, strides
 
-    def assigned(self, outputs: Logits, targets: Tensor, judge: Logits | None = None) -> tuple[Tensor, Tensor, Tensor]:
-        """The terms, and each anchor's target slot and target score. `judge` is assigned from, if not `outputs`."""
+    def assigned(
+        self, outputs: Logits, targets: Tensor, chooser: Logits | None = None
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """The terms, and each anchor's target slot and target score. `chooser` is assigned from, if not `outputs`."""
         logits, boxes, log_bins, cells, strides = self._decoded(outputs)
-        judged_logits, judged_boxes, *_ = self._decoded(judge) if judge else (logits, boxes)
+        choosing_logits, choosing_boxes, *_ = self._decoded(chooser) if chooser else (logits, boxes)
         reach = min(self.head.strides) / 2
         slot, quality, counts = assign(
-            judged_logits.detach().sigmoid(), judged_boxes * strides, cells[:, 0] * strides, targets, reach, self.top
+            choosing_logits.detach().sigmoid(),
+            choosing_boxes * strides,
+            cells[:, 0] * strides,
+            targets,
+            reach,
+            self.top,
         )
 
-        chosen = targets.gather(1, slot[..., None].expand(-1, -1, 6)).permute(2, 0, 1)
-        truth = chosen[:4] / strides
-        wanted = torch.zeros_like(logits).scatter_(1, chosen[4, :, None].long().clamp(min=0), quality[:, None])
+        chosen = targets.gather(1, slot[..., None].expand(-1, -1, LABEL_COLUMNS)).permute(2, 0, 1)
+        truth = chosen[BOX] / strides
+        wanted = torch.zeros_like(logits).scatter_(
+            1, chosen[LABEL_CLASS, :, None].long().clamp(min=0), quality[:, None]
+        )
         bce = functional.binary_cross_entropy_with_logits(logits, wanted, reduction="none").sum(1)
 
         distance = torch.cat([cells - truth[:2], truth[2:] - cells]).clamp(0, BINS - 1.01).transpose(0, 1)[:, :, None]
@@ -151,22 +142,5 @@ class PGILoss(DetectLoss):
     """Adds a quarter of the auxiliary head's loss, on 13 anchors per object that the main head chooses."""
 
     def __call__(self, outputs: Any, targets: Tensor) -> Tensor:
-        auxiliary = DetectLoss(self.head, top=13).assigned(outputs[1], targets, judge=outputs[0])[0]
+        auxiliary = DetectLoss(self.head, top=13).assigned(outputs[1], targets, chooser=outputs[0])[0]
         return super().__call__(outputs[0], targets) + 0.25 * auxiliary
-
-
-LOSSES: dict[type[nn.Module], Any] = {
-    Detect: DetectLoss,
-    OneToOne: OneToOneLoss,
-    PGIDetect: PGILoss,
-    QueryHead: QueryLoss,
-    Segment: lambda head: SegmentLoss(DetectLoss(head)),
-    Pose: lambda head: PoseLoss(DetectLoss(head)),
-    Classify: lambda _: ClassifyLoss(),
-}
-
-
-def loss_for(head: nn.Module) -> Loss:
-    if type(head) not in LOSSES:
-        raise InputError(f"A network with a {type(head).__name__} head cannot be trained. Choose a detection model.")
-    return LOSSES[type(head)](head)

@@ -7,6 +7,7 @@ import numpy as np
 
 from rgbt_deploy.frames.draw import draw_boxes
 from rgbt_deploy.frames.geometry import Placement
+from rgbt_deploy.tasks.rows import BOX, FOUND_CLASS, FOUND_SCORE
 
 Result = TypeVar("Result", bound="Detections")
 
@@ -26,11 +27,13 @@ class Detections:
     def from_rows(
         cls: type[Result], rows: np.ndarray, placement: Placement, names: tuple[str, ...], *more: Any
     ) -> Result:
-        """From rows of x1, y1, x2, y2, score, class, which are copied. `more` are a subclass's fields."""
-        found, class_ids = rows[:, :4].copy(), rows[:, 5].astype(np.int64)
-        # With no visible frame and no rig, the thermal frame's pixels are the only ones there are.
-        boxes = placement.convert(found, placement.camera, "rgb") if placement.rgb_size else found
-        return cls(boxes, rows[:, 4].copy(), class_ids, [names[i] for i in class_ids.tolist()], placement, found, *more)
+        """The rows are copied. `more` are a subclass's fields."""
+        canvas_boxes = boxes = rows[:, BOX].copy()
+        if placement.rgb_size:  # with no visible frame and no rig, the thermal frame's pixels are the only ones
+            boxes = placement.convert(canvas_boxes, placement.camera, "rgb")
+        class_ids = rows[:, FOUND_CLASS].astype(np.int64)
+        labels = [names[class_id] for class_id in class_ids.tolist()]
+        return cls(boxes, rows[:, FOUND_SCORE].copy(), class_ids, labels, placement, canvas_boxes, *more)
 
     @property
     def ir_boxes(self) -> np.ndarray:

@@ -9,6 +9,7 @@ from torch.nn import functional
 
 from rgbt_deploy.machine import require
 from rgbt_deploy.nn.query_head import Guess, Hints, QueryHead
+from rgbt_deploy.tasks.rows import BOX, LABEL_CLASS, LABEL_IGNORED
 
 HINTED_OBJECTS = 100  # in a picture, counting each group's copies
 _WRONG_CLASSES = 0.25
@@ -92,13 +93,13 @@ class QueryLoss:
 
     def __call__(self, outputs: list[Tensor], targets: Tensor) -> Tensor:
         maps = [x.float() for x in outputs]  # float32: sampling places need more than bfloat16's 8 bits
-        corners, regions = targets[..., :4] / self.head.extent(maps).repeat(2), targets[..., 5] > 0
+        corners, regions = targets[..., BOX] / self.head.extent(maps).repeat(2), targets[..., LABEL_IGNORED] > 0
         counts = (~regions).sum(1).tolist()
         objects, total = max(*counts, 1), max(sum(counts), 1)
         first = regions.byte().argsort(dim=1, stable=True)[:, :objects]  # objects before regions and unused slots
         present = ~regions.gather(1, first)
         boxes = _centred(corners.gather(1, first[..., None].expand(-1, -1, 4))) * present[..., None]
-        classes = targets[..., 4].long().gather(1, first) * present
+        classes = targets[..., LABEL_CLASS].long().gather(1, first) * present
 
         groups = max(HINTED_OBJECTS // objects, 1)
         queries = min(self.head.num_queries, sum(x.shape[2] * x.shape[3] for x in maps))

@@ -1,0 +1,63 @@
+"""Scoring any task. Masks and keypoints go through the matching that boxes do, with their own measure of overlap."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import compress
+from statistics import fmean
+
+import numpy as np
+
+from rgbt_deploy.data.samples import Sample
+from rgbt_deploy.evaluation.metrics import Scores, Tally
+from rgbt_deploy.frames.geometry import Placement
+from rgbt_deploy.spec.model import ModelSpec
+from rgbt_deploy.tasks import task_of
+from rgbt_deploy.tasks.base import Matching
+from rgbt_deploy.tasks.results import Detections
+from rgbt_deploy.tasks.rows import ANY_CLASS, LABEL_CLASS, LABEL_IGNORED
+
+
+class Scorer:
+    """Add each pair's result, then ask for the scores. `ids` has the dataset's class for each of the model's."""
+
+    def __init__(self, spec: ModelSpec, class_names: Sequence[str], ids: Sequence[int | None] | None = None) -> None:
+        self._spec = spec
+        self._task = task_of(spec)
+        self._ids = np.array([ANY_CLASS if found is None else found for found in ids or range(len(class_names))])
+        self._by_boxes = Tally(class_names)
+        self._by_task = Tally(class_names, self._task.scored_per_class)
+        self._figures: dict[str, list[float]] = defaultdict(list)
+
+    def _matching(self, found: Detections, sample: Sample, placement: Placement) -> Matching:
+        labels = sample.labels_on(placement)
+        scored = np.isin(labels[:, LABEL_CLASS], [ANY_CLASS, *self._ids])
+        if not self._task.has_boxes:  # so no part of the canvas can be ignored
+            scored &= labels[:, LABEL_CLASS] != ANY_CLASS
+        shapes = list(compress(sample.shapes_on(placement), scored))
+        boxes = found.ir_boxes if found.placement.camera == "ir" else found.boxes
+        rows = np.column_stack([boxes, found.scores, self._ids[found.class_ids]]).astype(np.float32)
+        return Matching(found, rows, labels[scored], shapes)
+
+    def add(self, found: Detections, sample: Sample, placement: Placement) -> None:
+        task = self._task
+        matching = self._matching(found, sample, placement)
+        if task.has_boxes:
+            self._by_boxes.add(matching.rows, matching.labels)
+        for name, values in task.other_figures(matching, self._ids).items():
+            self._figures[name] += values
+        if not task.scored_by_boxes:
+            labels = matching.labels.copy()
+            for label, shape in zip(labels, matching.shapes):
+                if not task.is_scorable(shape):
+                    label[LABEL_IGNORED] = 1
+            self._by_task.add(matching.rows, labels, task.overlaps(self._spec, matching))
+
+    def scores(self) -> Scores:
+        more = {name: fmean(values or [0]) for name, values in self._figures.items()}
+        boxes = self._by_boxes.scores()
+        if self._task.scored_by_boxes:
+            return replace(boxes, more=more)
+        if self._task.has_boxes:
+            more |= {"box_ap50": boxes.ap50, "box_ap": boxes.ap}
+        return replace(self._by_task.scores(), more=more)

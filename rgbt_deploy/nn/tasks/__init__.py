@@ -1,0 +1,1 @@
+"""Each task's head, and how it is put on a family."""

@@ -1,0 +1,43 @@
+"""The head for classification."""
+
+from collections.abc import Sequence
+
+from torch import Tensor, nn
+
+from rgbt_deploy.nn.blocks import Conv
+from rgbt_deploy.nn.config import ModelConfig
+from rgbt_deploy.nn.family import Family
+from rgbt_deploy.nn.tasks.base import TaskNetwork, not_on_yolo11
+from rgbt_deploy.nn.wiring import Layer
+
+
+class Classify(nn.Module):
+    """From the coarsest map, (B, classes): logits in training mode, else probabilities."""
+
+    postprocess = "top-k"
+
+    def __init__(self, *widths: int, classes: int, strides: Sequence[int]) -> None:
+        super().__init__()
+        self.strides = tuple(strides)
+        self.conv, self.linear = Conv(widths[-1], 1280), nn.Linear(1280, classes)
+
+    def class_layers(self) -> list[nn.Module]:
+        return [self.linear]
+
+    def forward(self, *maps: Tensor) -> Tensor:
+        logits = self.linear(self.conv(maps[-1]).mean((2, 3)))
+        return logits if self.training else logits.float().softmax(1)
+
+
+class ClassifyNetwork(TaskNetwork):
+    has_neck = False
+
+    def conflict(self, family: Family, config: ModelConfig) -> str | None:
+        if config.fusion == "score":
+            return f"Score fusion pools anchors, which a classifier lacks. For {config.name}, choose late fusion."
+        if config.join not in ("concat", "add"):
+            return f"A classifier reads only the coarsest level, so {config.name} takes the join concat or add."
+        return not_on_yolo11(config)
+
+    def head(self, family: Family, config: ModelConfig, streams: int) -> Layer:
+        return Layer(Classify, classes=config.num_classes, strides=family.strides)
