@@ -11,7 +11,8 @@ import tempfile
 
 import torch
 
-from rgbt_deploy import train
+from rgbt_deploy.training.launch import start_run
+from rgbt_deploy.training.settings import Settings
 
 
 def main() -> None:
@@ -23,7 +24,8 @@ def main() -> None:
     on_gpu = options.device != "cpu" and torch.cuda.is_available()
     for graph in (True, False) if on_gpu else (False,):
         with tempfile.TemporaryDirectory() as folder:
-            run = train(**vars(options), output=folder, cuda_graph=graph, mosaic=1, val_every=1000, quiet=True)
+            settings = Settings(data=options.data, epochs=options.epochs, cuda_graph=graph, mosaic=1, val_every=1000)
+            run = start_run(settings, folder, options.device, quiet=True)
         speed = statistics.median(row["pairs_per_second"] for row in run.history[options.epochs // 3 :])
         print(f"{'CUDA graph' if graph else 'eager'}: {speed:.1f} pairs/s")
         if on_gpu:

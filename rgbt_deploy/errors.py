@@ -31,3 +31,7 @@ class BackendError(RGBTError):
 
 class GPUError(RGBTError):
     """The CUDA driver reported a fault."""
+
+
+class UnknownOption(InputError, TypeError):
+    """A keyword that a function does not take. Python's own error for that is a TypeError."""

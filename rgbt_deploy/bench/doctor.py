@@ -47,7 +47,7 @@ def _expect_doubled(output: Any) -> None:
 
 def _checkpoints() -> str:
     torch = require("torch", "This", "train")
-    require("onnxscript", "This", "train")
+    require("pydantic", "This", "train")
     device = "cuda" if torch.cuda.is_available() else "cpu"
     weights = 2 * torch.eye(8, device=device)[..., None, None]
     _expect_doubled(torch.conv2d(torch.from_numpy(_IMAGE).to(device), weights).cpu().numpy())
@@ -166,7 +166,9 @@ def examine(jetson: Jetson | None = None) -> list[Finding]:
         "Run .engine": _run_tensorrt,
         "Installed packages": lambda: _clashes(board),
     }
-    findings = [Finding("Board", True, f"{board.model}, JetPack {board.jetpack} (L4T {board.l4t})")] * board.present
+    findings = []
+    if board.present:
+        findings.append(Finding("Board", True, f"{board.model}, JetPack {board.jetpack} (L4T {board.l4t})"))
     for subject, check in checks.items():
         try:
             findings.append(Finding(subject, True, check()))

@@ -6,12 +6,27 @@ from typing import Annotated, Any
 from typer import Option
 
 from rgbt_deploy.cli import common
+from rgbt_deploy.cli.flags import EngineFlags
 from rgbt_deploy.errors import InputError
 from rgbt_deploy.files import guard_outputs
 
 
+def _for_one_of_several(options: dict[str, Any], path: str) -> dict[str, Any]:
+    """Without what applies only to other kinds of file, so that one run can compare them all."""
+    from rgbt_deploy.runtime.backends import BACKENDS, backends_for
+
+    able = backends_for(path)
+    options = dict(options)
+    if options["backend"] in BACKENDS and BACKENDS[options["backend"]] not in able:
+        options["backend"] = None
+    if not any(backend.reads_checkpoints for backend in able):
+        options["modality"] = None
+    return options
+
+
 def command(
-    weights: Annotated[list[Path] | None, Option(metavar="M [M ...]", help="Model files to compare.")] = None,
+    *,
+    weights: Annotated[list[str] | None, Option(metavar="M [M ...]", help="Model files to compare.")] = None,
     rgb: Annotated[Path | None, Option(help="A visible image. Default: a generated scene.")] = None,
     ir: Annotated[Path | None, Option(help="Its thermal image.")] = None,
     json: Annotated[Path | None, Option(help="Write the results here.")] = None,
@@ -24,10 +39,7 @@ def command(
     merge: Annotated[
         list[Path] | None, Option(metavar="F [F ...]", help="Add results from earlier --json files.")
     ] = None,
-    device: common.Device = "auto",
-    backend: common.Backend = None,
-    imgsz: common.ImageSize = None,
-    rig: common.RigFile = None,
+    engine_flags: EngineFlags,
 ) -> None:
     """Measure latency from host frames to host boxes, back to back and at a camera's pace."""
     from rgbt_deploy.bench import report
@@ -35,13 +47,13 @@ def command(
 
     if not weights and not merge:
         raise InputError("There is nothing to measure. Pass --weights MODEL, or --merge with earlier results.")
-    guard_outputs([json, plot], [*(weights or []), rgb, ir, rig])
+    guard_outputs([json, plot], [*(weights or []), rgb, ir, engine_flags.rig])
     guard_outputs([plot], merge or [])  # --json may add to a file that is merged
     results = [result for path in merge or [] for result in report.load_results(path)]
     for path in weights or []:
-        # So that one run can compare an .onnx file in OpenVINO with other kinds of file.
-        chosen = backend if path.suffix.lower() == ".onnx" or len(weights or []) == 1 else None
-        options: dict[str, Any] = {"device": device, "backend": chosen, "imgsz": imgsz or None, "rig": rig}
+        options = engine_flags.keywords()
+        if len(weights or []) > 1:
+            options = _for_one_of_several(options, path)
         results.append(benchmark(path, rgb, ir, runs=runs, seconds=seconds, fps=fps, **options))
     if not results:
         raise InputError("The files after --merge hold no results.")

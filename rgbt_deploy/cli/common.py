@@ -1,4 +1,4 @@
-"""What the commands share: options, printing, and turning our errors into one message and exit status 2."""
+"""What the commands share: printing, and turning our errors into one message and exit status 2."""
 
 import io
 import os
@@ -8,30 +8,16 @@ import threading
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, redirect_stdout, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import typer
 
-from rgbt_deploy.errors import InputError, RGBTError
+from rgbt_deploy.cli.groups import make_app
+from rgbt_deploy.errors import RGBTError
 from rgbt_deploy.files import STANDARD_OUTPUT
 
 if TYPE_CHECKING:
     from rich.console import Console
-
-Device = Annotated[str, typer.Option(help="auto, cpu, cuda or cuda:N.")]
-Backend = Annotated[str | None, typer.Option(help="What runs an .onnx file: onnxruntime, or openvino on a CPU.")]
-ImageSize = Annotated[
-    list[int] | None, typer.Option("--imgsz", metavar="H W", help="Height and width, or a long side.")
-]
-Modality = Annotated[
-    str | None, typer.Option(help="ir, if a foreign 3-channel checkpoint was trained on thermal frames.")
-]
-RigFile = Annotated[str | None, typer.Option("--rig", help="A rig.json, or same-view if both frames cover one view.")]
-ThermalRange = Annotated[
-    list[int] | None,
-    typer.Option(metavar="LOW HIGH", help="Map these 16-bit counts to black and white in every frame."),
-]
-Invert = Annotated[bool | None, typer.Option(help="The thermal camera is black-hot. Default: as the model says.")]
 
 
 def console() -> "Console":
@@ -44,20 +30,6 @@ def console() -> "Console":
 def printing_beside(json: Path | None) -> AbstractContextManager[Any]:
     """With `--json -`, standard output holds nothing else."""
     return redirect_stdout(sys.stderr if json == STANDARD_OUTPUT else sys.stdout)
-
-
-def thermal_change(counts: list[int] | None, invert: bool | None) -> dict[str, Any] | None:
-    """Each option replaces only its own part of the model's mapping."""
-    change: dict[str, Any] = {}
-    if counts:
-        if len(counts) != 2:
-            raise InputError(
-                f"--thermal-range has {len(counts)} values. Pass two counts, like --thermal-range 7000 9000."
-            )
-        change = {"mode": "fixed", "low": counts[0], "high": counts[1]}
-    if invert is not None:
-        change["invert"] = invert
-    return change or None
 
 
 def _repeat_options(arguments: Sequence[str], names: Sequence[str]) -> list[str]:
@@ -90,8 +62,7 @@ def run(command: Callable[..., Any], arguments: Sequence[str] | None = None, nam
     os.environ.setdefault("GOMP_SPINCOUNT", "2000")
     if isinstance(sys.stdout, io.TextIOWrapper):  # a class name must not crash a terminal that cannot show it
         sys.stdout.reconfigure(errors="backslashreplace")
-    app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-    app.command()(command)
+    app = make_app(command)
     lists = [p.opts[0] for p in typer.main.get_command(app).params if getattr(p, "multiple", False)]
     if threading.current_thread() is threading.main_thread():  # so that partial files are removed
         signal.signal(signal.SIGTERM, lambda number, _frame: sys.exit(128 + number))

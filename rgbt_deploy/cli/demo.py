@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 from rgbt_deploy.cli import common
+from rgbt_deploy.cli.flags import Device
 from rgbt_deploy.errors import InputError
 from rgbt_deploy.machine import require
 
@@ -38,7 +39,7 @@ def _save_picture(engine: "RGBTEngine", conf: float, path: Path) -> None:
 def command(
     output: Annotated[Path | None, Option(help="An empty or new folder. Default: a new runs/demoN.")] = None,
     epochs: Annotated[int, Option(help="Of training.")] = 20,
-    device: common.Device = "auto",
+    device: Device = "auto",
 ) -> None:
     """Generate day and night scenes, train a small model on them, export it, detect, and time it. No downloads."""
     torch = require("torch", "The demo", "train")

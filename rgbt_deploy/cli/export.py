@@ -6,26 +6,27 @@ from typing import Annotated
 from typer import Option
 
 from rgbt_deploy.cli import common
+from rgbt_deploy.cli.flags import FrameFlags, ImageSize
 from rgbt_deploy.export import export
 
 
 def command(
-    weights: Annotated[Path, Option(help="A checkpoint (.pt), or an .onnx file from this command.")],
+    *,
+    weights: Annotated[
+        str, Option(help="A checkpoint (.pt) or an .onnx export, as a file or as hf://OWNER/REPO/FILE.")
+    ],
     fp16: Annotated[bool, Option("--fp16", help="Run the network in half precision.")] = False,
     int8: Annotated[bool, Option("--int8", help="Quantise, calibrated on --data.")] = False,
     data: Annotated[Path | None, Option(help="A dataset: gives the aspect ratio, and calibrates --int8.")] = None,
     max_ap_loss: Annotated[float, Option(help="The AP that --int8 may cost.")] = 0.01,
     format: Annotated[str | None, Option(help="Any of onnx,engine,native. Default: all that run here.")] = None,
-    imgsz: common.ImageSize = None,
+    imgsz: ImageSize = None,
     batch: Annotated[int | None, Option(help="Pairs per run. Default: 1, or 8 with --dynamic.")] = None,
     dynamic: Annotated[bool, Option("--dynamic", help="Accept any batch up to --batch without padding it.")] = False,
     output: Annotated[str | None, Option(help="A file or folder. Default: beside the weights.")] = None,
     arch: Annotated[str | None, Option(help="Build the native engine for another GPU, like sm_87.")] = None,
     dla: Annotated[int | None, Option(help="Build the TensorRT engine for this DLA core of a Jetson.")] = None,
-    rig: common.RigFile = None,
-    thermal_range: common.ThermalRange = None,
-    invert: common.Invert = None,
-    modality: common.Modality = None,
+    frame_flags: FrameFlags,
 ) -> None:
     """Export a model to ONNX, a TensorRT engine and a native engine, and check each against it."""
     result = export(
@@ -41,9 +42,7 @@ def command(
         output=output,
         arch=arch,
         dla=dla,
-        rig=rig,
-        thermal=common.thermal_change(thermal_range, invert),
-        modality=modality,
+        **frame_flags.keywords(),
     )
     for path in result.files.values():
         print(f"Wrote {path} ({path.stat().st_size / 1e6:.1f} MB)")

@@ -1,10 +1,11 @@
 """python -m rgbt_deploy info"""
 
 from json import dumps
-from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Option
+
+from rgbt_deploy.cli.flags import MODEL_HELP
 
 
 def _plain(values: dict[str, Any]) -> str:
@@ -12,7 +13,7 @@ def _plain(values: dict[str, Any]) -> str:
 
 
 def command(
-    file: Annotated[Path, Argument(help="A .pt, .onnx, .engine or .rgbt file.")],
+    file: Annotated[str, Argument(help=MODEL_HELP)],
     json: Annotated[bool, Option("--json", help="Print all of it as JSON.")] = False,
 ) -> None:
     """Describe a model file. Needs no GPU."""
@@ -23,14 +24,17 @@ def command(
         print(dumps(found, indent=2))
         return
     size, rig = found["size"], found["rig"]
+    runs_on = f"{found['backend']}, {found['precision']}"
+    if found["int8"]:
+        runs_on += f" ({found['int8']:.0%} of the work)"
+    batch = f"up to {found['batch']}" if found["dynamic_batch"] else str(found["batch"])
     lines = {
         "model": f"{found['model']}, {found['task']}",
-        "runs on": f"{found['backend']}, {found['precision']}"
-        + f" ({found['int8']:.0%} of the work)" * bool(found["int8"]),
+        "runs on": runs_on,
         "classes": ", ".join(found["class_names"]),
         "inputs": ", ".join(f"{port['name']} ({port['channels']} x {port['dtype']})" for port in found["inputs"]),
         "size": f"{size[0]}x{size[1]} (HxW)" if size else f"long side {found['train_size']}",
-        "batch": size and "up to " * found["dynamic_batch"] + str(found["batch"]),
+        "batch": batch if size else None,
         "16-bit thermal": _plain(found["thermal"]),
         "rig": f"measured; the canvas is {found['canvas']}" if isinstance(rig, dict) else rig or "none",
         "missing sensor": "allowed" if found["missing_sensor"] else "an error",

@@ -5,7 +5,8 @@ from typing import Annotated
 
 from typer import Option
 
-from rgbt_deploy.cli import common, source_options
+from rgbt_deploy.cli import common
+from rgbt_deploy.cli.flags import IR_HELP, RGB_HELP, SourceFlags
 from rgbt_deploy.errors import InputError
 from rgbt_deploy.files import guard_outputs
 
@@ -13,21 +14,15 @@ Calibration = Annotated[Path | None, Option(help="This camera's OpenCV calibrati
 
 
 def command(
-    rgb: Annotated[str, Option(help=source_options.RGB_HELP)],
-    ir: Annotated[str, Option(help=source_options.IR_HELP)],
+    *,
+    rgb: Annotated[str, Option(help=RGB_HELP)],
+    ir: Annotated[str, Option(help=IR_HELP)],
     points: Annotated[Path | None, Option(help="Matched points, one a line: rgb_x, rgb_y, ir_x, ir_y.")] = None,
     output: Annotated[Path, Option(help="The rig file. The overlay goes beside it.")] = Path("rig.json"),
     rgb_lens: Calibration = None,
     ir_lens: Calibration = None,
     pairs: Annotated[int, Option(help="How many pairs to use, spread over the source.")] = 10,
-    tolerance: source_options.Tolerance = 0.05,
-    offset: source_options.Offset = 0,
-    ir_bits: source_options.Bits = None,
-    rgb_rate: source_options.Rate = None,
-    ir_rate: source_options.Rate = None,
-    check_swap: source_options.CheckSwap = True,
-    rgb_size: source_options.CameraSize = None,
-    ir_size: source_options.CameraSize = None,
+    source_flags: SourceFlags,
 ) -> None:
     """Measure how the thermal camera lines up with the visible one, from the frames alone or from matched points."""
     from rgbt_deploy.frames.images import write_image
@@ -37,10 +32,7 @@ def command(
         raise InputError(f"--output is {output}. Name a .json file, like rig.json.")
     overlay = output.with_name(f"{output.stem}_overlay.png")
     guard_outputs([output, overlay], [rgb, ir, points, rgb_lens, ir_lens])
-    options = source_options.camera_sizes(rgb_size, ir_size)
-    options |= {"tolerance": tolerance, "offset": offset, "ir_bits": ir_bits}
-    options |= {"rgb_rate": rgb_rate, "ir_rate": ir_rate, "check_swap": check_swap}
-    result = register(rgb, ir, points, rgb_lens=rgb_lens, ir_lens=ir_lens, pairs=pairs, **options)
+    result = register(rgb, ir, points, rgb_lens=rgb_lens, ir_lens=ir_lens, pairs=pairs, **source_flags.keywords())
     write_image(overlay, result.overlay())
     result.rig.save(output)
     print(f"{result.summary}\nWrote {output}. Check {overlay}: its yellow thermal edges should follow the outlines.")

@@ -1,19 +1,20 @@
 """rgbt-train"""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
 from rgbt_deploy.cli import common
-from rgbt_deploy.cli.val import Data, Labels, LabelsOn
+from rgbt_deploy.cli.flags import DATA_HELP, Device, FrameFlags, LabelFlags
 from rgbt_deploy.errors import InputError
 
 
 def command(
+    *,
     run: Annotated[Path | None, Argument(help="With --resume: the run's folder, in place of --output.")] = None,
     model: Annotated[str | None, Option(help="<network>-<fusion>. Default: yolo11n-mid-p3, or as --weights.")] = None,
-    data: Annotated[str | None, Data] = None,
+    data: Annotated[str | None, Option(help=DATA_HELP)] = None,
     weights: Annotated[str | None, Option(help="Start from a checkpoint, or hf://OWNER/REPOSITORY/FILE.")] = None,
     epochs: Annotated[int | None, Option(help="Default: 100.")] = None,
     batch: Annotated[int | None, Option(help="Pairs per step, over all GPUs. Default: 16.")] = None,
@@ -26,31 +27,32 @@ def command(
     settings: Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Any other settings.")] = None,
     resume: Annotated[bool, Option("--resume", help="Continue the run in --output, or the newest.")] = False,
     output: Annotated[Path | None, Option(help="The run's folder. Default: a new runs/trainN.")] = None,
-    device: common.Device = "auto",
-    labels: Labels = None,
-    labels_on: LabelsOn = None,
-    rig: common.RigFile = None,
+    device: Device = "auto",
     canvas: Annotated[str | None, Option(help="Whose view the model sees: visible, thermal or overlap.")] = None,
-    thermal_range: common.ThermalRange = None,
-    invert: common.Invert = None,
-    modality: common.Modality = None,
+    label_flags: LabelFlags,
+    frame_flags: FrameFlags,
 ) -> None:
     """Train a detector on pairs of visible and thermal frames."""
-    from rgbt_deploy.training.settings import checked
+    from rgbt_deploy.training.settings import check_names
     from rgbt_deploy.training.train import train
 
     if run and not resume:
         raise InputError(f"{run} follows no option. Pass a dataset as --data, or add --resume to continue a run.")
     if malformed := [item for item in settings or () if "=" not in item]:
         raise InputError(f"--set has {malformed[0]!r}. Write KEY=VALUE, like --set drop_sensor=0.")
-    given = {
-        "model": model, "data": data, "weights": weights, "epochs": epochs, "batch": batch, "seed": seed, "lr": lr,
-        "labels": labels, "labels_on": labels_on, "rig": rig, "canvas": canvas,
-        "thermal": common.thermal_change(thermal_range, invert), "modality": modality,
-    }  # fmt: skip
-    chosen = checked(dict(item.split("=", 1) for item in settings or ())) | checked(given)
-    if imgsz:
-        chosen["imgsz"] = imgsz
+    chosen: dict[str, Any] = dict(item.split("=", 1) for item in settings or ())
+    check_names(chosen)  # so that none is taken for another keyword of `train`
+    flags: dict[str, Any] = {
+        "model": model,
+        "data": data,
+        "weights": weights,
+        "epochs": epochs,
+        "batch": batch,
+        "seed": seed,
+        "lr": lr,
+    }
+    flags |= {"imgsz": imgsz or None, "canvas": canvas, **label_flags.keywords(), **frame_flags.keywords()}
+    chosen |= {name: value for name, value in flags.items() if value is not None}
     train(config=config, output=output, resume=run or resume, device=device, **chosen)
 
 

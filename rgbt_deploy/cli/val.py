@@ -7,13 +7,10 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 from rgbt_deploy.cli import common
+from rgbt_deploy.cli.flags import DATA_HELP, MODEL_HELP, EngineFlags, LabelFlags, ScoringFlags
 
 if TYPE_CHECKING:
     from rgbt_deploy.evaluation.metrics import Scores
-
-Data = Option(help="A data.yaml, or a dataset's folder as it was downloaded.")
-Labels = Annotated[str | None, Option(help="The folder or COCO file of labels, where there are several.")]
-LabelsOn = Annotated[str | None, Option(help="visible or thermal: the camera that the labels were drawn on.")]
 
 
 def report(scores: "Scores") -> str:
@@ -22,34 +19,29 @@ def report(scores: "Scores") -> str:
     width = max(5, *(len(row[0]) for row in rows))
     lines = [*scores.notes, "", f"{'class':{width}}  objects   AP50     AP  miss rate   ({scores.pairs:,} pairs)"]
     lines += [f"{name:{width}}  {count:7}  {ap50:.3f}  {ap:.3f}  {miss:9.3f}" for name, count, ap50, ap, miss in rows]
-    lines += ["  ".join(f"{name} {value:.3f}" for name, value in scores.more.items())] * bool(scores.more)
+    if scores.more:
+        lines.append("  ".join(f"{name} {value:.3f}" for name, value in scores.more.items()))
     lines += ["", "conf  recall  precision  false alarms per frame"]
     for step in scores.thresholds:
         if step == scores.suggested or step.conf in (0.1, 0.25, 0.5, 0.75):
-            mark = "  <- suggested (best F1)" * (step == scores.suggested)
+            mark = "  <- suggested (best F1)" if step == scores.suggested else ""
             lines.append(f"{step.conf:.2f}  {step.recall:6.3f}  {step.precision:9.3f}  {step.false_alarms:.3f}{mark}")
     return "\n".join(lines)
 
 
 def command(
-    weights: Annotated[Path, Option(help="A .pt, .onnx, .engine or .rgbt file.")],
-    data: Annotated[str, Data],
+    *,
+    weights: Annotated[str, Option(help=MODEL_HELP)],
+    data: Annotated[str, Option(help=DATA_HELP)],
     json: Annotated[Path | None, Option(help="Write every figure and curve to this file.")] = None,
     output: Annotated[Path | None, Option(help="A folder for pr.png: precision, recall and false alarms.")] = None,
     split: Annotated[str | None, Option(help="train, val, test, all, or a run's split.json.")] = None,
-    labels: Labels = None,
-    labels_on: LabelsOn = None,
     reasonable: Annotated[bool, Option("--reasonable", help="Count only KAIST's reasonable subset.")] = False,
     without: Annotated[str | None, Option(help="rgb or ir: measure with that sensor lost.")] = None,
     shift: Annotated[int, Option(help="Move the thermal frames right by so many pixels.")] = 0,
-    iou: Annotated[float, Option(help="Of non-maximum suppression.")] = 0.7,
-    imgsz: common.ImageSize = None,
-    device: common.Device = "auto",
-    backend: common.Backend = None,
-    rig: common.RigFile = None,
-    thermal_range: common.ThermalRange = None,
-    invert: common.Invert = None,
-    modality: common.Modality = None,
+    label_flags: LabelFlags,
+    selection: ScoringFlags,
+    engine_flags: EngineFlags,
 ) -> None:
     """Measure a model's accuracy on a dataset: COCO AP, miss rate, and recall against false alarms."""
     from rgbt_deploy.evaluation.evaluate import evaluate
@@ -60,20 +52,14 @@ def command(
         weights,
         data,
         split=split,
-        labels=labels,
-        labels_on=labels_on,
         reasonable=reasonable,
         without=without,
         shift=shift,
-        iou=iou,
         progress=sys.stdout.isatty(),
         outputs=[json, output and output / "pr.png"],
-        imgsz=imgsz or None,
-        device=device,
-        backend=backend,
-        rig=rig,
-        thermal=common.thermal_change(thermal_range, invert),
-        modality=modality,
+        **label_flags.keywords(),
+        **selection.keywords(),
+        **engine_flags.keywords(),
     )
     with common.printing_beside(json):
         print(report(scores))

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from rgbt_deploy.data.config import Config
-from rgbt_deploy.data.headers import frame_size
+from rgbt_deploy.data.headers import SizeReader
 from rgbt_deploy.data.labels import MAX_BOXES, Labels
 from rgbt_deploy.data.matching import LabelIndex
 from rgbt_deploy.data.naming import Naming
@@ -28,6 +28,8 @@ class Annotator:
         self.naming = Naming(config, index.id_names)
         self.reader = TaskReader(task, config, self.naming)
         self._config, self._index, self._reasonable = config, index, reasonable
+        self._rgb_sizes = SizeReader()
+        self._ir_sizes = SizeReader()
         self._owners: dict[int | str, str] = {}
         self.files: set[str] = set()  # the label files that were used
         self.coco_images = 0  # that a frame was found for
@@ -88,7 +90,7 @@ class Annotator:
 
     def sample(self, rgb: str, ir: str) -> tuple[Sample, bool]:
         """The pair with its labels, and whether any file gave some."""
-        sizes, sources = {"rgb": frame_size(rgb), "ir": frame_size(ir)}, self._index.find(rgb)
+        sizes, sources = {"rgb": self._rgb_sizes.size(rgb), "ir": self._ir_sizes.size(ir)}, self._index.find(rgb)
         found = []
         if not self._task.has_boxes:
             found, sources = [self.reader.whole_pair(rgb, sizes[self._config.labels_on or "rgb"])], []

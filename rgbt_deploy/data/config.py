@@ -1,6 +1,5 @@
 """data.yaml: where a dataset's parts are, and what cannot be seen from its files."""
 
-import difflib
 import os
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,6 +10,7 @@ from rgbt_deploy.errors import DataError, InputError
 from rgbt_deploy.frames.pairing import Words
 from rgbt_deploy.spec.model import MAX_CLASSES, Keypoints
 from rgbt_deploy.spec.rig import SAME_VIEW
+from rgbt_deploy.typos import likely_meant
 
 SPLITS = ("train", "val", "test")
 CAMERAS = {"visible": "rgb", "rgb": "rgb", "thermal": "ir", "ir": "ir"}
@@ -109,8 +109,8 @@ def read_config(data: Path) -> Config:
         if content.setdefault(key, value) != value:
             raise DataError(f"{data}: {written} is another name for {key}, which is given too. Keep one.")
     for key in content.keys() - _KEYS:  # other tools add keys of their own, so only a likely typo is an error
-        if close := difflib.get_close_matches(key[:50], _KEYS, 1, 0.8):
-            raise DataError(f"{data}: there is no key {key}. Write {close[0]}, or remove it.")
+        if meant := likely_meant(key, _KEYS):
+            raise DataError(f"{data}: there is no key {key}. Write {meant}, or remove it.")
 
     def paths(key: str, bases: list[Path]) -> list[Path]:
         return [existing_path(text, bases, f"{data}: {key}") for text in _texts(content, key, data)]

@@ -1,6 +1,5 @@
 """From the class that a label file gives a box, by name or by number, to the dataset's class."""
 
-import difflib
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 
@@ -11,6 +10,7 @@ from rgbt_deploy.errors import DataError
 from rgbt_deploy.spec.model import MAX_CLASSES
 from rgbt_deploy.tasks.labels import Box
 from rgbt_deploy.tasks.rows import ANY_CLASS
+from rgbt_deploy.typos import likely_meant
 
 
 class Naming:
@@ -89,15 +89,15 @@ class Naming:
         left_out = self._config.ignore + self._config.skip
         return {name: number for number, name in enumerate(names) if not self._listed_in(left_out, name)}
 
-    def unmatched(self, names: Iterable[str]) -> list[str]:
+    def unmatched(self, names: Sequence[str]) -> list[str]:
         """The entries of `ignore` and `skip` that name no class. One that is likely a mistake is an error."""
         for entry in self._unmatched:
-            close = difflib.get_close_matches(entry[:100], list(names), 1, 0.8)
+            meant = likely_meant(entry, names)
             if entry.isdecimal() and not self._numbered:
                 raise DataError(f"{self._config.file}: `ignore` or `skip` has {entry}. Write the class's name.")
-            if close and not entry.isdecimal():
+            if meant and not entry.isdecimal():
                 raise DataError(
                     f"{self._config.file}: `ignore` or `skip` has {entry!r}, but no class has that name. "
-                    f"Write {close[0]!r}, or remove it."
+                    f"Write {meant!r}, or remove it."
                 )
         return list(self._unmatched)

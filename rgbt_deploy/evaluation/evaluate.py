@@ -1,7 +1,7 @@
 """`evaluate`: the accuracy of a model file, on the backend that runs it."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import nullcontext
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
@@ -19,11 +19,13 @@ from rgbt_deploy.evaluation.scorer import Scorer
 from rgbt_deploy.files import PathLike, guard_outputs
 from rgbt_deploy.frames.geometry import Placement
 from rgbt_deploy.frames.pair import make_pair
-from rgbt_deploy.runtime.engine import RGBTEngine
+from rgbt_deploy.runtime.engine import ENGINE_OPTIONS, RGBTEngine
 from rgbt_deploy.spec.model import ModelSpec
 from rgbt_deploy.spec.rig import Rig
 from rgbt_deploy.tasks.results import Detections
+from rgbt_deploy.tasks.selection import Classes, Selection, checked_selection
 from rgbt_deploy.threads import read_ahead
+from rgbt_deploy.typos import refuse_unknown
 
 CONF = 0.001
 
@@ -113,59 +115,97 @@ def _detections(
     loaded = read_ahead(load, samples)
     while chunk := list(islice(loaded, spec.batch)):
         rgbs, irs, given, placements = zip(*chunk)
-        yield from zip(engine.infer_batch(rgbs, irs, conf=CONF, multi_label=True, **options), given, placements)
+        yield from zip(engine.infer_batch(rgbs, irs, **options), given, placements)
+
+
+def _scored_classes(ids: Sequence[int | None], wanted: Sequence[int] | None) -> list[int | None]:
+    """`ids`, without the classes that the caller did not ask for."""
+    return [found if wanted is None or index in wanted else None for index, found in enumerate(ids)]
+
+
+def _score(
+    engine: RGBTEngine,
+    dataset: Dataset,
+    split: PathLike | None,
+    selection: Selection,
+    without: str | None,
+    shift: int,
+    progress: bool,
+) -> Scores:
+    from rich.progress import track
+
+    _check_task(dataset, engine.spec)
+    samples, title = validation_pairs(dataset, split, engine.path.parent)
+    replace(dataset, splits={"val": samples}).placements(engine.spec)  # for its errors, ahead of any work
+    matched = _class_ids(dataset, engine.spec)
+    ids = _scored_classes(matched, selection.classes)
+    if None in ids:
+        selection = selection._replace(classes=tuple(index for index, found in enumerate(ids) if found is not None))
+
+    scorer = Scorer(engine.spec, dataset.class_names, ids)
+    results: Iterable[Any] = _detections(engine, samples, without, shift, **selection._asdict())
+    if progress:
+        results = track(results, "Validating", len(samples), transient=True)
+    for result in results:
+        scorer.add(*result)
+    scores = scorer.scores()
+    if not scores.classes:
+        raise DataError(
+            f"There is no object of the model's classes in {title} of {dataset.root}. Pass another --split."
+        )
+
+    notes = [*dataset.notes, f"Measured on {title}."]
+    if lacking := [name for index, name in enumerate(dataset.class_names) if index not in matched]:
+        notes.append(f"The model lacks these classes, so they are not counted: {', '.join(lacking)}.")
+    return replace(scores, notes=notes)
 
 
 def evaluate(
     weights: PathLike | RGBTEngine,
     data: PathLike | Dataset,
     *,
+    conf: float = CONF,
+    iou: float = 0.7,
+    max_det: int = 300,
+    classes: Classes = None,
+    agnostic: bool = False,
+    multi_label: bool = True,
     split: PathLike | None = None,
     labels: PathLike | None = None,
     labels_on: str | None = None,
     reasonable: bool = False,
     without: str | None = None,
     shift: int = 0,
-    iou: float = 0.7,
     progress: bool = False,
     outputs: Sequence[Path | None] = (),
     **engine_options: Any,
 ) -> Scores:
     """COCO's AP and more, for any model file or an open engine. See docs/validation.md.
 
+    conf to multi_label: as for `infer`, but with the defaults that COCO's AP assumes.
     split: "train", "val", "test", "all" or a run's split.json.
     without: "rgb" or "ir", to measure with that sensor lost. `shift` moves the thermal frame right by so many pixels.
     outputs: files that the caller will write. One that is read here is refused before any work.
     engine_options: those of RGBTEngine, such as device, imgsz, rig and thermal.
     """
-    from rich.progress import track
-
+    refuse_unknown(engine_options, [*(evaluate.__kwdefaults__ or ()), *ENGINE_OPTIONS])
     if without not in (None, "rgb", "ir"):
         raise InputError(f"without is {without!r}. Pass 'rgb' or 'ir'.")
-    if isinstance(weights, RGBTEngine) and engine_options:
-        raise InputError(f"{', '.join(engine_options)} cannot change an open engine. Pass that to RGBTEngine.")
-    # The model's task says how to read the labels, so the engine opens first, with only the dataset's rig.
-    stated = data.rig if isinstance(data, Dataset) else config_of(data).rig
-    engine_options["rig"] = engine_options.get("rig") or stated
-    with nullcontext(weights) if isinstance(weights, RGBTEngine) else RGBTEngine(weights, **engine_options) as engine:
+    with ExitStack() as stack:
+        if isinstance(weights, RGBTEngine):
+            if engine_options:
+                raise InputError(f"{', '.join(engine_options)} cannot change an open engine. Pass that to RGBTEngine.")
+            engine = weights
+        else:
+            # The model's task says how to read the labels, so the engine opens first, with only the dataset's rig.
+            stated_rig = data.rig if isinstance(data, Dataset) else config_of(data).rig
+            engine_options["rig"] = engine_options.get("rig") or stated_rig
+            engine = stack.enter_context(RGBTEngine(weights, **engine_options))
+        selection = checked_selection(engine.spec, conf, iou, max_det, classes, agnostic, multi_label, {})
+
         if not isinstance(data, Dataset):
             data = open_dataset(data, labels=labels, labels_on=labels_on, reasonable=reasonable, task=engine.spec.task)
-        read = engine.path, engine.path.with_name("split.json"), split, engine_options["rig"]
         if any(outputs):
+            read = engine.path, engine.path.with_name("split.json"), split, engine_options.get("rig")
             guard_outputs(outputs, [*read, *data.inputs()])
-        _check_task(data, engine.spec)
-        samples, title = validation_pairs(data, split, engine.path.parent)
-        replace(data, splits={"val": samples}).placements(engine.spec)
-        ids = _class_ids(data, engine.spec)
-        known = [index for index, found in enumerate(ids) if found is not None]
-        scorer = Scorer(engine.spec, data.class_names, ids)
-        classes = known if len(known) < len(ids) else None
-        results = _detections(engine, samples, without, shift, iou=iou, classes=classes)
-        for result in track(results, "Validating", len(samples), transient=True) if progress else results:
-            scorer.add(*result)
-    scores, notes = scorer.scores(), [*data.notes, f"Measured on {title}."]
-    if not scores.classes:
-        raise DataError(f"There is no object of the model's classes in {title} of {data.root}. Pass another --split.")
-    if lacking := [name for index, name in enumerate(data.class_names) if index not in ids]:
-        notes.append(f"The model lacks these classes, so they are not counted: {', '.join(lacking)}.")
-    return replace(scores, notes=notes)
+        return _score(engine, data, split, selection, without, shift, progress)

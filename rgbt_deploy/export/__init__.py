@@ -44,7 +44,11 @@ def export(
     """
     from rgbt_deploy.export.source import prepare_source
     from rgbt_deploy.export.targets import plan_targets, write_targets
+    from rgbt_deploy.hub import is_on_hub, model_file
 
+    if isinstance(weights, str) and is_on_hub(weights):
+        weights = model_file(weights)
+        output = output or Path()  # not beside the weights, which are in a cache
     result = Exported()
     targets = plan_targets(weights, format, output, arch, dla, result.notes)
     source = prepare_source(

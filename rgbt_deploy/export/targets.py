@@ -11,11 +11,13 @@ from typing import Any, NamedTuple
 from rgbt_deploy.errors import BackendError, ExportError, InputError, ModelFileError
 from rgbt_deploy.export.graph import Builder, SourceGraph
 from rgbt_deploy.files import EXPORT_FILE, PathLike, atomic_path, read_limited
+from rgbt_deploy.runtime.backends import BACKENDS
 from rgbt_deploy.runtime.describe import read_metadata
 from rgbt_deploy.runtime.engine import RGBTEngine
 from rgbt_deploy.runtime.metadata import Metadata
 
-SUFFIXES = {"onnx": ".onnx", "engine": ".engine", "native": ".rgbt"}
+_RUN_BY = {"onnx": "onnxruntime", "engine": "tensorrt", "native": "native"}  # the backend of each format
+SUFFIXES = {name: BACKENDS[backend].suffixes[0] for name, backend in _RUN_BY.items()}
 
 
 class Target(NamedTuple):

@@ -1,84 +1,84 @@
 """An image's size from its header. OpenCV cannot tell it without decoding, and a small file can decode to gigabytes."""
 
+import io
+import mmap
 import re
-from collections.abc import Callable
+from contextlib import suppress
 from struct import error as StructError
-from struct import unpack_from
+from typing import Any, NamedTuple
 
-_JPEG_MARKER = re.compile(rb"\xff([^\x00\xff\x01\xd0-\xd8])")  # those that a length follows
-_JPEG_FRAMES = set(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
-_PNM = re.compile(rb"P[1-6]\s+(\d{1,9})\s+(\d{1,9})\s")
+from rgbt_deploy.spec.sizes import Size
 
-
-def _png(data: bytes) -> tuple[int, ...]:
-    data.rindex(b"IEND")
-    return unpack_from(">II", data, 16)[::-1]
-
-
-def _jpeg(data: bytes) -> tuple[int, ...]:
-    position = 2
-    while marker := _JPEG_MARKER.search(data, position):
-        position = marker.end()
-        if marker[1][0] in _JPEG_FRAMES:
-            data.rindex(b"\xff\xd9", position)  # some OpenCV versions fill a cut-off picture with grey
-            return unpack_from(">HH", data, position + 3)
-        position += unpack_from(">H", data, position)[0]
-    raise ValueError
-
-
-def _tiff(data: bytes) -> tuple[int, ...]:
-    order, big = "<" if data[0] == ord("I") else ">", b"+" in data[2:4]
-    count_type, offset_type, step = ("Q", "Q", 20) if big else ("H", "I", 12)
-    (start,) = unpack_from(order + offset_type, data, 8 if big else 4)
-    (count,) = unpack_from(order + count_type, data, start)
-    sides: dict[int, int] = {}
-    for entry in range(start + (8 if big else 2), start + min(count, 4096) * step, step):
-        tag, kind = unpack_from(order + "HH", data, entry)
-        if tag in (256, 257):
-            value_type = {3: "H", 4: "I", 16: "Q"}[kind]
-            sides.setdefault(tag, unpack_from(order + value_type, data, entry + (12 if big else 8))[0])
-    return sides[257], sides[256]
-
-
-def _bmp(data: bytes) -> tuple[int, ...]:
-    width, height = unpack_from("<HH" if data[14] == 12 else "<ii", data, 18)
-    return abs(height), abs(width)
-
-
-def _webp(data: bytes) -> tuple[int, ...]:
-    if data[12:16] == b"VP8X":
-        return tuple((unpack_from("<I", data, start)[0] & 0xFFFFFF) + 1 for start in (27, 24))
-    if data[12:16] == b"VP8L":
-        (bits,) = unpack_from("<I", data, 21)
-        return (bits >> 14 & 0x3FFF) + 1, (bits & 0x3FFF) + 1
-    return tuple(side & 0x3FFF for side in unpack_from("<HH", data, 26)[::-1])
-
-
-def _pnm(data: bytes) -> tuple[int, ...]:
-    if not (header := _PNM.match(re.sub(rb"#.*", b"", data[:4096]))):
-        raise ValueError
-    return int(header[2]), int(header[1])
-
-
-_FORMATS: dict[bytes, tuple[str, Callable[[bytes], tuple[int, ...]]]] = {
-    rb"\x89PNG": ("PNG", _png),
-    rb"\xff\xd8\xff": ("JPEG", _jpeg),
-    rb"II[*+]\0|MM\0[*+]": ("TIFF", _tiff),
-    rb"BM": ("BMP", _bmp),
-    rb"(?s)RIFF....WEBP": ("WebP", _webp),
-    rb"P[1-6]\s": ("PNM", _pnm),
+_SIGNATURES = {
+    "PNG": rb"\x89PNG",
+    "JPEG": rb"\xff\xd8\xff",
+    "TIFF": rb"II[*+]\0|MM\0[*+]",
+    "BMP": rb"BM",
+    "WebP": rb"(?s)RIFF....WEBP",
+    "PNM": rb"P[1-6]\s",
 }
-FORMAT_NAMES = ", ".join(name for name, _ in _FORMATS.values())
+FORMAT_NAMES = ", ".join(_SIGNATURES)
+# Some OpenCV versions fill a cut-off picture with grey, so a file must have its last mark.
+_END_MARKS = {"PNG": b"IEND", "JPEG": b"\xff\xd9"}
+_ORIENTATION = 0x0112  # the EXIF tag
+
+
+class Header(NamedTuple):
+    size: Size  # as it is stored
+    on_its_side: bool = False  # by its EXIF tag
+    length: int = 0  # bytes before the pixels, in a format that has all of its header there
 
 
 def image_format(start: bytes) -> str | None:
     """The format of a file that starts with these 12 or more bytes, if it is an image that we read."""
-    return next((name for signature, (name, _) in _FORMATS.items() if re.match(signature, start)), None)
+    return next((name for name, signature in _SIGNATURES.items() if re.match(signature, start)), None)
 
 
-def stored_size(data: bytes) -> tuple[int, ...] | None:
-    """Height and width before any EXIF rotation; None if the file is cut off or its header is damaged."""
-    try:
-        return dict(_FORMATS.values())[image_format(data) or ""](data)
-    except (StructError, LookupError, ValueError, OverflowError):
+def _tiff_header(file: Any) -> Header:
+    """From the tags, since Pillow opens fewer pixel types than OpenCV decodes."""
+    from PIL import TiffImagePlugin
+
+    start = file.read(16)
+    tags = TiffImagePlugin.ImageFileDirectory_v2(start if b"+" in start[2:4] else start[:8])
+    file.seek(tags.next)
+    tags.load(file)
+    return Header((int(tags[TiffImagePlugin.IMAGELENGTH]), int(tags[TiffImagePlugin.IMAGEWIDTH])))
+
+
+def _parse(file: Any, kind: str) -> Header:
+    from PIL import BmpImagePlugin, Image, JpegImagePlugin, PngImagePlugin, PpmImagePlugin, WebPImagePlugin
+
+    if kind == "TIFF":
+        return _tiff_header(file)
+    # Not Image.open, which warns of a large image, or refuses it without giving its size.
+    plugins: dict[str, Any] = {
+        "PNG": PngImagePlugin.PngImageFile,
+        "JPEG": JpegImagePlugin.JpegImageFile,
+        "BMP": BmpImagePlugin.BmpImageFile,
+        "WebP": WebPImagePlugin.WebPImageFile,
+        "PNM": PpmImagePlugin.PpmImageFile,
+    }
+    image = plugins[kind](file)
+    exif = Image.Exif()
+    if "exif" in image.info:
+        with suppress(Exception):  # OpenCV, too, passes over EXIF data that it cannot parse
+            exif.load(image.info["exif"])
+    length = file.tell() if kind in _END_MARKS else 0
+    return Header((image.height, image.width), exif.get(_ORIENTATION) in (5, 6, 7, 8), length)
+
+
+def read_header(data: bytes | mmap.mmap) -> Header | None:
+    """None if it is no image that we read, or if it is cut off or its header is damaged."""
+    kind = image_format(data[:16])
+    if kind is None:
         return None
+    try:
+        header = _parse(io.BytesIO(data) if isinstance(data, bytes) else data, kind)
+    except (OSError, SyntaxError, ValueError, LookupError, TypeError, OverflowError, StructError):
+        return None
+    return header if is_whole(data, header) else None
+
+
+def is_whole(data: bytes | mmap.mmap, header: Header) -> bool:
+    end_mark = _END_MARKS.get(image_format(data[:16]) or "")
+    return end_mark is None or data.rfind(end_mark, header.length) >= 0

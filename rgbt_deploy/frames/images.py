@@ -8,16 +8,15 @@ import numpy as np
 
 from rgbt_deploy.errors import InputError
 from rgbt_deploy.files import Limit, PathLike, read_limited, write_bytes
-from rgbt_deploy.frames.headers import FORMAT_NAMES, image_format, stored_size
+from rgbt_deploy.frames.headers import FORMAT_NAMES, image_format, read_header
 from rgbt_deploy.spec.sizes import MAX_PIXELS
 
 IMAGE_SUFFIXES = frozenset(
     (".bmp", ".jfif", ".jpe", ".jpeg", ".jpg", ".pgm", ".png", ".pnm", ".ppm", ".tif", ".tiff", ".webp")
 )
 _DAMAGE = re.compile("premature end|bad Huffman code|instead of RST", re.IGNORECASE)
-_USUAL_CODES = bytes.fromhex(
-    "0002010303020403050504040000017d"
-)  # the standard's, in which no picture is a row of zeros
+# The standard's Huffman codes, in which no picture is a row of zeros.
+_USUAL_CODES = bytes.fromhex("0002010303020403050504040000017d")
 
 
 def read_image(path: PathLike) -> np.ndarray:
@@ -62,10 +61,13 @@ def decode_image(data: bytes, name: PathLike) -> np.ndarray:
     if not (kind := image_format(data)):
         problem = f"is not an image that can be read ({FORMAT_NAMES})" if data else "is empty"
         raise InputError(f"{name} {problem}. Check the path, or save the picture as PNG.")
-    size, image = stored_size(data), None
-    if size and size[0] * size[1] > MAX_PIXELS:
-        raise InputError(f"{name} is {size[0]}x{size[1]} (HxW). An image has at most {MAX_PIXELS:,} pixels: shrink it.")
-    if size:
+    image = None
+    if header := read_header(data):
+        height, width = header.size
+        if height * width > MAX_PIXELS:
+            raise InputError(
+                f"{name} is {height}x{width} (HxW). An image has at most {MAX_PIXELS:,} pixels: shrink it."
+            )
         image = _decode_jpeg(data) if kind == "JPEG" else _decode(data)
     if image is None:
         raise InputError(f"{name} is a {kind} image that is cut off or damaged. Copy or save it again.")

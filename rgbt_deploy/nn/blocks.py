@@ -9,8 +9,6 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from rgbt_deploy.nn.stored import count, flag, rows, stored_as
-
 Unit = Callable[[int], nn.Module]  # makes a module that keeps the given width
 
 
@@ -25,7 +23,6 @@ def chained(parts: list[Tensor], units: Iterable[nn.Module]) -> list[Tensor]:
     return parts
 
 
-@stored_as("Conv", "ConvBNLayer", width=rows("conv.weight"))
 class Conv(nn.Module):
     """Convolution, BatchNorm and SiLU."""
 
@@ -46,7 +43,6 @@ class Conv(nn.Module):
             self.conv, self.bn = nn.utils.fuse_conv_bn_eval(self.conv, self.bn), nn.Identity()
 
 
-@stored_as("RepConv", width=rows("conv1.conv.weight"))
 class RepConv(nn.Module):
     """Two kernels side by side in training, and one for inference (RepVGG, arXiv 2101.03697)."""
 
@@ -76,7 +72,6 @@ class TwoConvs(nn.Module):
         return x + y if self.add else y
 
 
-@stored_as("Bottleneck", width=rows("cv2.conv.weight"), residual=flag("add"))
 class Bottleneck(TwoConvs):
     def __init__(self, width_in: int, width: int, residual: bool = True, narrow: bool = True, kernel: int = 3) -> None:
         hidden = width // 2 if narrow else width
@@ -118,14 +113,6 @@ class Halves(nn.Module):
         return self.cv2(torch.cat(chained(list(self.cv1(x).split([self.hidden, self.hidden], 1)), self.m), 1))
 
 
-@stored_as(
-    "C3k2",
-    width=rows("cv2.conv.weight"),
-    repeats=count("m"),
-    deep=lambda layer: "m.0.cv3" in layer,
-    expansion=lambda layer: len(layer["cv1.conv.weight"]) / 2 / len(layer["cv2.conv.weight"]),
-    residual=lambda layer: bool(layer["m.0.m.0.add" if "m.0.cv3" in layer else "m.0.add"]),
-)
 class C3k2(Halves):
     def __init__(
         self, width_in: int, width: int, repeats: int, deep: bool, expansion: float = 0.5, residual: bool = True
@@ -136,7 +123,6 @@ class C3k2(Halves):
         super().__init__(width_in, width, int(width * expansion), repeats, unit)
 
 
-@stored_as("SPPF", width=rows("cv2.conv.weight"))
 class SPPF(nn.Module):
     """A map beside three chained max pools of it."""
 
@@ -160,13 +146,11 @@ class Pyramid(nn.ModuleList):
         return torch.cat([x, *(pool(x) for pool in self)], 1)
 
 
-@stored_as("MaxPool2d")
 class Pool(nn.MaxPool2d):
     def __init__(self, _width: int, stride: int = 2) -> None:
         super().__init__(2, stride)
 
 
-@stored_as("ZeroConv2d", width=rows("weight"))
 class ZeroConv(nn.Conv2d):
     """A plain 3x3 convolution that starts at zero, so that a new branch at first changes nothing."""
 
@@ -176,7 +160,6 @@ class ZeroConv(nn.Conv2d):
             nn.init.zeros_(parameter)
 
 
-@stored_as("ADD", gain=lambda layer: float(layer["a"]))
 class Add(nn.Module):
     def __init__(self, *_widths: int, gain: float = 0.5) -> None:
         super().__init__()

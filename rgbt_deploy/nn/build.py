@@ -9,19 +9,16 @@ import torch
 from torch import nn
 
 from rgbt_deploy.errors import InputError
-from rgbt_deploy.nn.config import ModelConfig, network_name
+from rgbt_deploy.nn.config import LAYER_OPTION_LIMITS, ModelConfig, network_name
 from rgbt_deploy.nn.families import FAMILIES
 from rgbt_deploy.nn.fusion import FUSIONS, Detector
 from rgbt_deploy.nn.heads import Detect
 from rgbt_deploy.nn.joins import JOINS
-from rgbt_deploy.nn.stored import STORED
 from rgbt_deploy.nn.tasks.base import network_of
 from rgbt_deploy.nn.wiring import layers_of, materialise
 from rgbt_deploy.spec.model import MAX_CLASSES, Keypoints, ModelSpec, Port
 from rgbt_deploy.tasks import TASKS, split_task, task_named
 
-MAX_WIDTH = 8192
-MAX_COUNT = 64  # of a block's units, and of the cells along a grid's side
 MAX_PARAMETERS = 600_000_000  # above any network that has a name
 
 
@@ -106,8 +103,8 @@ def sketch(config: ModelConfig) -> Detector:
     layers = layers_of(model) if config.layers else {}
     for name, options in config.layers.items():
         for option, value in options.items():
-            limit = MAX_COUNT if option in ("repeats", "grid") else MAX_WIDTH
-            if option not in STORED[layers[name].block].options or not abs(value) <= limit:
+            limit = LAYER_OPTION_LIMITS.get(option, 0)
+            if not (limit and abs(value) <= limit):
                 raise InputError(f"Layer {name} has {option}={value!r:.40}: an unknown option, or past {limit}.")
         layers[name].options.update(options)
     return model

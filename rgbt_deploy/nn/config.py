@@ -5,6 +5,12 @@ from typing import Any
 
 from rgbt_deploy.tasks import task_named
 
+# The options of a layer that `ModelConfig.layers` may set. A file chooses them, so each has a limit.
+_COUNTS = ("repeats", "grid")
+_SIZES = ("width", "class_width", "mask_width", "expansion", "gain")
+_SWITCHES = ("residual", "deep", "compact", "large", "widen", "separable")
+LAYER_OPTION_LIMITS = dict.fromkeys(_COUNTS, 64) | dict.fromkeys(_SIZES, 8192) | dict.fromkeys(_SWITCHES, 1)
+
 
 def network_name(family: str, scale: str) -> str:
     """Like yolo11n, yolov7-tiny or rtdetr-r50."""

@@ -2,13 +2,12 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from rgbt_deploy.nn.blocks import Conv
-from rgbt_deploy.nn.stored import Reader, stored_as
 
 BINS = 16  # of each box side's distance, in cells
 
@@ -43,18 +42,10 @@ def _plain(width_in: int, width: int) -> nn.Module:
     return Conv(width_in, width, 3)
 
 
-HEAD_OPTIONS: dict[str, Reader] = {
-    "class_width": lambda layer: int(layer["cv3.0.2.weight"].shape[1]),
-    "separable": lambda layer: layer["cv3.0.0"].kind == "Sequential",
-}
-
-
-@stored_as("Detect", **HEAD_OPTIONS)
 class Detect(nn.Module):
     """Gives `Logits` in training mode, else (B, 4 + classes, anchors): centre x, centre y, width, height, scores."""
 
     postprocess = "nms"
-    stored_names: ClassVar = {"box": "cv2", "cls": "cv3", "bins": "dfl.conv.weight"}
 
     def __init__(
         self, *widths: int, classes: int, strides: Sequence[int], class_width: int | None = None, separable: bool = True

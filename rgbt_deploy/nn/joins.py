@@ -1,7 +1,6 @@
 """What can join mid fusion's two streams at each level. Each takes the visible map, then the thermal one."""
 
 from collections.abc import Callable
-from typing import ClassVar
 
 import torch
 from torch import Tensor, nn
@@ -9,7 +8,6 @@ from torch.nn import functional
 
 from rgbt_deploy.nn.attention import angles, attend, to_map, to_tokens
 from rgbt_deploy.nn.blocks import Add, Conv
-from rgbt_deploy.nn.stored import count, stored_as
 from rgbt_deploy.nn.wiring import Layer, concat
 
 _DROPOUT = 0.1
@@ -20,7 +18,6 @@ class Concat(nn.Module):
         return concat(visible, thermal)
 
 
-@stored_as("NiN", "NiNfusion")
 class NiN(nn.Module):
     def __init__(self, width: int, other: int) -> None:
         super().__init__()
@@ -30,14 +27,14 @@ class NiN(nn.Module):
         return functional.silu(self.conv(concat(visible, thermal)))
 
 
-class _Attention(nn.Module):
-    """The values of `x`, asked for by `asking`. `stored` names the four maps in a checkpoint."""
+class TokenAttention(nn.Module):
+    """The values of `x`, asked for by `asking`."""
 
-    def __init__(self, width: int, heads: int, stored: str, dropout: float = _DROPOUT) -> None:
+    def __init__(self, width: int, heads: int, dropout: float = _DROPOUT) -> None:
         super().__init__()
-        self.num_heads = self.h = heads  # checkpoints use either name
+        self.num_heads = heads
         self.query, self.key, self.value, self.out = (nn.Linear(width, width) for _ in range(4))
-        self.stored_names, self.rate = dict(zip(("query", "key", "value", "out"), stored.split())), dropout
+        self.rate = dropout
 
     def forward(self, asking: Tensor, x: Tensor) -> Tensor:
         rate = self.rate if self.training else 0.0
@@ -53,22 +50,14 @@ def _resized(x: Tensor, like: Tensor) -> Tensor:
     return functional.interpolate(x, [int(side) for side in like.shape[2:]], mode="bilinear")
 
 
-@stored_as("CrossTransformerFusion")
 class CTF(nn.Module):
     """One layer of cross-attention over all positions. Its cost grows with the square of the frame's area."""
-
-    stored_names: ClassVar = {
-        "embedding": "encoder.embedding",
-        **dict.fromkeys(("visible", "thermal"), "encoder.layers.0.cross_attention"),
-        **{name.removeprefix("ff."): f"encoder.layers.0.{name}" for name in ("norm1", "norm2", "ff.fc1", "ff.fc2")},
-    }
-    stored_unused = ("encoder.positional_encoding",)  # computed here, for any number of positions
 
     def __init__(self, width: int, _other: int) -> None:
         super().__init__()
         self.embedding, self.norm1, self.norm2 = nn.Linear(width, width), nn.LayerNorm(width), nn.LayerNorm(width)
-        self.visible = _Attention(width, 2, "query_inf key_vis value_vis fc_out_vis", dropout=0)
-        self.thermal = _Attention(width, 2, "query_vis key_inf value_inf fc_out_inf", dropout=0)
+        self.visible = TokenAttention(width, 2, dropout=0)
+        self.thermal = TokenAttention(width, 2, dropout=0)
         self.fc1, self.fc2 = nn.Linear(width, 2 * width), nn.Linear(2 * width, width)
 
     def forward(self, *maps: Tensor) -> Tensor:
@@ -87,18 +76,13 @@ class CTF(nn.Module):
 class _Side(nn.Module):
     """What TFB holds for one sensor."""
 
-    def __init__(self, width: int, grid: int, own: str, other: str, number: int) -> None:
+    def __init__(self, width: int, grid: int) -> None:
         super().__init__()
         self.grid, self.position = grid, nn.Parameter(torch.zeros(1, grid * grid, width))
         self.average, self.largest = (nn.Parameter(torch.full((1,), 0.5)) for _ in range(2))
         self.k1, self.k2, self.k5, self.k6 = (nn.Parameter(torch.ones(1)) for _ in range(4))
         self.norm, self.mlp = nn.LayerNorm(width), _mlp(width)
-        self.attention = _Attention(width, 8, f"que_proj_{other} key_proj_{own} val_proj_{own} out_proj_{own}")
-        inner = {"norm": f"crossatt.LN{number + 1}", "attention": "crossatt", "mlp": f"mlp_{own}"}
-        inner |= {f"k{k}": f"coefficient{k + 2 * number}.bias" for k in (1, 2, 5, 6)}
-        self.stored_names = {name: f"crosstransformer.0.{path}" for name, path in inner.items()}
-        self.stored_names |= {"average": f"{own}_coefficient.w1", "largest": f"{own}_coefficient.w2"}
-        self.stored_names |= {"position": f"pos_emb_{own}"}
+        self.attention = TokenAttention(width, 8)
 
     def forward(self, x: Tensor) -> Tensor:
         sides = [max(int(side), self.grid) for side in x.shape[2:]]
@@ -110,16 +94,12 @@ class _Side(nn.Module):
         return to_tokens(self.average * average + self.largest * largest) + self.position
 
 
-@stored_as("TransformerFusionBlock", grid=lambda layer: int(layer["vert_anchors"]))
 class TFB(nn.Module):
     """Cross-attention between the maps pooled to a grid, added back to each (ICAFusion, arXiv 2308.07504)."""
 
-    stored_names: ClassVar = {"visible": "", "thermal": "", "norm": "crosstransformer.0.LN2", "out": "conv1x1_out"}
-    stored_unused = tuple(f"crosstransformer.0.{name}" for name in ("LN1", "ln_input", "ln_output", "mlp"))
-
     def __init__(self, width: int, other: int, grid: int) -> None:
         super().__init__()
-        self.visible, self.thermal = _Side(width, grid, "vis", "ir", 0), _Side(width, grid, "ir", "vis", 1)
+        self.visible, self.thermal = _Side(width, grid), _Side(width, grid)
         self.norm, self.out = nn.LayerNorm(width), Conv(width + other, width)
 
     def forward(self, *maps: Tensor) -> Tensor:
@@ -137,7 +117,7 @@ class _PreNorm(nn.Module):
     def __init__(self, width: int) -> None:
         super().__init__()
         self.ln_input, self.ln_output, self.mlp = nn.LayerNorm(width), nn.LayerNorm(width), _mlp(width)
-        self.sa = _Attention(width, 8, "que_proj key_proj val_proj out_proj")
+        self.sa = TokenAttention(width, 8)
 
     def forward(self, x: Tensor) -> Tensor:
         normed = self.ln_input(x)
@@ -153,7 +133,6 @@ def _averaging(x: Tensor, axis: int, cells: int) -> Tensor:
     return inside / inside.sum(1, keepdim=True)
 
 
-@stored_as("GPT", repeats=count("trans_blocks"))
 class CFT(nn.Module):
     """Self-attention over both maps pooled to 8x8 (arXiv 2111.00273). Gives the two results, one above the other."""
 
@@ -168,7 +147,6 @@ class CFT(nn.Module):
         return to_map(self.ln_f(self.trans_blocks(tokens)), 16, 8)
 
 
-@stored_as("Add2")
 class AddHalf(nn.Module):
     def __init__(self, *_widths: int, index: int) -> None:
         super().__init__()

@@ -1,21 +1,18 @@
 """Programmable gradient information (arXiv 2402.13616): a third backbone and a second head, for training only."""
 
 from collections.abc import Sequence
-from typing import ClassVar
 
 from torch import Tensor, nn
 from torch.nn import functional
 
 from rgbt_deploy.nn.blocks import C3k2
 from rgbt_deploy.nn.family import Family
-from rgbt_deploy.nn.heads import HEAD_OPTIONS, Detect, TwinDetect
-from rgbt_deploy.nn.stored import rows, stored_as
+from rgbt_deploy.nn.heads import TwinDetect
 from rgbt_deploy.nn.wiring import Layer
 
 _WIDTHS = 256, 512, 1024
 
 
-@stored_as("CBLinear", width=rows("conv.weight"))
 class Pieces(nn.Module):
     """A map of the main network, projected to one piece for each level up to its own, finest first."""
 
@@ -27,25 +24,19 @@ class Pieces(nn.Module):
         return self.conv(x)
 
 
-@stored_as("CBFuse")
 class AddPieces(nn.Module):
-    """The last input, plus this level's piece of each other input."""
+    """The last input, plus its level's piece of each other input."""
 
-    def __init__(self, *widths: int, level: int) -> None:
+    def __init__(self, *widths: int) -> None:
         super().__init__()
-        self.idx = [level] * (len(widths) - 1)
         self.piece = slice(min(widths[:-1]) - widths[-1], min(widths[:-1]))  # the narrowest source ends with it
 
     def forward(self, *maps: Tensor) -> Tensor:
         return sum((functional.interpolate(x[:, self.piece], maps[-1].shape[2:]) for x in maps[:-1]), maps[-1])
 
 
-@stored_as("DetectAux", **HEAD_OPTIONS)
 class PGIDetect(TwinDetect):
     """In training, the auxiliary backbone's maps follow the neck's."""
-
-    stored_names: ClassVar = Detect.stored_names | {"aux_box": "cv4", "aux_cls": "cv5"}
-    stored_unused = ("dfl_aux",)  # a second copy of the constant `bins`
 
 
 class PGI(nn.Module):
@@ -61,7 +52,7 @@ class PGI(nn.Module):
         self.project = nn.ModuleList(Layer(Pieces, width=sum(map(family.width, _WIDTHS[:count]))) for count in pieces)
         self.stem = nn.Sequential(family.down(64), family.down(128), block(128))
         self.down, self.blocks = nn.ModuleList(map(family.down, _WIDTHS)), nn.ModuleList(map(block, _WIDTHS))
-        self.add = nn.ModuleList(Layer(AddPieces, level=level) for level in range(3))
+        self.add = nn.ModuleList(Layer(AddPieces) for _ in range(3))
 
     def forward(self, frames: Tensor, sources: Sequence[Tensor]) -> list[Tensor]:
         projected, maps = [project(x) for project, x in zip(self.project, sources)], [self.stem(frames)]

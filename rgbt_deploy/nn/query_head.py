@@ -6,7 +6,7 @@ Inside, a box is its centre and size as fractions of the input.
 import math
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -15,7 +15,6 @@ from torch.nn import functional
 from rgbt_deploy.nn.attention import SelfAttention, to_map, to_tokens
 from rgbt_deploy.nn.blocks import batch_norm
 from rgbt_deploy.nn.heads import anchor_grid
-from rgbt_deploy.nn.stored import count, rows, stored_as
 
 HEADS, POINTS = 8, 4
 
@@ -66,7 +65,6 @@ class DeformableAttention(nn.Module):
 
     def __init__(self, width: int, levels: int) -> None:
         super().__init__()
-        self.n_heads, self.n_points = HEADS, POINTS
         self.value_proj, self.output_proj = nn.Linear(width, width), nn.Linear(width, width)
         self.sampling_offsets = nn.Linear(width, HEADS * levels * POINTS * 2)
         self.attention_weights = nn.Linear(width, HEADS * levels * POINTS)
@@ -110,12 +108,10 @@ class DecoderLayer(nn.Module):
         return self.norm3(x + self.linear2(self.act(self.linear1(x))))
 
 
-@stored_as("RTDETRDecoder", width=rows("enc_output.0.weight"), repeats=count("decoder.layers"))
 class QueryHead(nn.Module):
     """Gives (B, 4 + classes, queries) in pixels. In training it gives its projected maps, since the loss has hints."""
 
     postprocess = "top-k"
-    stored_names: ClassVar = {"layers": "decoder.layers"}
 
     def __init__(self, *widths: int, classes: int, strides: Sequence[int], width: int, repeats: int = 6) -> None:
         super().__init__()

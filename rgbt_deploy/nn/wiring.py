@@ -1,8 +1,11 @@
 """What families and fusion modes are written in: layers that learn their input width, and the links between them.
 
-A network starts as a sketch of `Layer`s. Called on `Wire`s, the sketch describes its own wiring, which the importer
-matches against a checkpoint's. `materialise` then swaps each Layer for a plain module, so no family has to work out
-how wide a fusion mode made its inputs.
+A network starts as a sketch: its modules are in place, but each block is a `Layer`, which has no weights yet. For
+example, `Layer(Conv, width=64)` becomes `Conv(128, 64)` if the first tensor that it sees has 128 channels.
+`materialise` runs the sketch once and swaps each Layer for its block, so no family works out its input widths.
+
+A sketch can also be called on `Wire`s in place of tensors. It then computes nothing, and returns its own graph:
+`layer(concat(a, b))` gives `Wire(layer, [Wire("concat", [a, b])])`.
 """
 
 from collections.abc import Callable, Mapping

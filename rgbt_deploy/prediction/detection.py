@@ -18,6 +18,7 @@ from rgbt_deploy.spec.rig import Rig
 from rgbt_deploy.spec.sizes import Size
 from rgbt_deploy.spec.thermal import ThermalMapping
 from rgbt_deploy.tasks.results import Detections
+from rgbt_deploy.tasks.selection import Classes, checked_selection
 
 RESULT_VERSION = 1
 MAX_REFUSED = 20  # live pairs in a row; any more are no passing fault
@@ -130,9 +131,25 @@ def _frames(engine: RGBTEngine, pair: FramePair) -> tuple[Any, Any]:
     return rgb, ir
 
 
-def detect(engine: RGBTEngine, source: PairedSource, **options: Any) -> Iterator[StreamResult]:
-    """The objects in each of a source's pairs, with `infer`'s options."""
-    engine.infer_batch([], [], **options)  # a wrong option is refused now, and not taken for a garbled frame
+def detect(
+    engine: RGBTEngine,
+    source: PairedSource,
+    *,
+    conf: float = 0.25,
+    iou: float = 0.7,
+    max_det: int = 300,
+    classes: Classes = None,
+    agnostic: bool = False,
+    multi_label: bool = False,
+    **unknown: Any,
+) -> Iterator[StreamResult]:
+    """The objects in each of a source's pairs."""
+    # Checked now, so that a wrong option is not taken for a garbled frame.
+    selection = checked_selection(engine.spec, conf, iou, max_det, classes, agnostic, multi_label, unknown)
+    return _detect(engine, source, selection._asdict())
+
+
+def _detect(engine: RGBTEngine, source: PairedSource, options: dict[str, Any]) -> Iterator[StreamResult]:
     results = _one_by_one(engine, source, options) if source.live else _overlapped(engine, source, options)
     unread = [sensor for sensor in SENSORS if not engine.spec.channels(sensor)]
     sizes: dict[str, Size] = {}

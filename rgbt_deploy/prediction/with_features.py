@@ -8,13 +8,14 @@ import numpy as np
 from rgbt_deploy.errors import InputError
 from rgbt_deploy.frames.draw import side_by_side
 from rgbt_deploy.prediction.detection import StreamResult
+from rgbt_deploy.runtime.backends import BACKENDS
 from rgbt_deploy.runtime.engine import RGBTEngine
 
 
 def with_features(
     engine: RGBTEngine, stage: str, output: Path | None, modality: str | None
 ) -> Callable[[StreamResult], StreamResult]:
-    if engine.path.suffix.lower() != ".pt":
+    if not BACKENDS[engine.backend].reads_checkpoints:
         raise InputError(
             f"--features reads a network's layers, which {engine.path} does not expose. Pass its .pt file."
         )

@@ -1,9 +1,10 @@
 """RGBTEngine: frames in, boxes out, for every kind of model file."""
 
 import threading
-from collections.abc import Iterable, Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
-from pathlib import Path
+from itertools import zip_longest
 from time import perf_counter
 from typing import Any
 
@@ -14,24 +15,28 @@ from rgbt_deploy.files import PathLike
 from rgbt_deploy.forks import ForkAware, never_free
 from rgbt_deploy.frames.pair import Pair, PairMaker
 from rgbt_deploy.frames.probe import probe_pair
-from rgbt_deploy.runtime.backends import Request, open_model
-from rgbt_deploy.runtime.pipeline import Pending, Pipeline
+from rgbt_deploy.hub import model_file
+from rgbt_deploy.machine import parse_device
+from rgbt_deploy.runtime.backends import choose_backend, open_model
+from rgbt_deploy.runtime.backends.base import Request
+from rgbt_deploy.runtime.pipeline import Pipeline
 from rgbt_deploy.runtime.reference import Reference
 from rgbt_deploy.spec.model import ModelSpec
 from rgbt_deploy.spec.rig import Rig, as_rig
-from rgbt_deploy.spec.sizes import Size
+from rgbt_deploy.spec.sizes import Size, as_imgsz
 from rgbt_deploy.spec.thermal import ThermalChange
 from rgbt_deploy.tasks import task_of
-from rgbt_deploy.tasks.base import Kept
 from rgbt_deploy.tasks.results import Detections
-from rgbt_deploy.tasks.selection import Selection
+from rgbt_deploy.tasks.selection import Classes, Selection, checked_selection
+from rgbt_deploy.typos import refuse_unknown
 
-Classes = Iterable[int | str] | int | str | None
+ENGINE_OPTIONS = ("device", "backend", "channel_order", "rig", "thermal", "imgsz", "modality", "check")
 
 
 class RGBTEngine(ForkAware):
     """Runs a .engine (TensorRT), .rgbt (native CUDA), .onnx (ONNX Runtime) or .pt (PyTorch) file, from any thread.
 
+    path: the file, or hf://OWNER/REPOSITORY/FILE.
     device: "auto", "cpu", "cuda" or "cuda:N".
     backend: "openvino" runs an .onnx file on the CPU in OpenVINO, in place of "onnxruntime".
     channel_order: of colour arrays, "bgr" (OpenCV's) or "rgb". Files and PIL images know their own.
@@ -53,15 +58,21 @@ class RGBTEngine(ForkAware):
         imgsz: int | Size | None = None,
         modality: str | None = None,
         check: bool = True,
+        **unknown: Any,
     ) -> None:
+        refuse_unknown(unknown, ENGINE_OPTIONS)
         if str(channel_order).lower() not in ("bgr", "rgb"):
             raise InputError(f"channel_order is {channel_order!r}. Pass 'bgr' or 'rgb'.")
         given_rig = as_rig(rig)
         self.channel_order = channel_order.lower()
         self._lock = threading.RLock()
         self._why_closed = "is closed. Open a new RGBTEngine"
-        self.backend, loaded = open_model(Request.of(path, device, imgsz, modality), backend)
-        self.path, self.device = Path(path), loaded.pipeline.device
+        kind, ordinal = parse_device(device)
+        self.path = model_file(path)
+        chosen = choose_backend(self.path, backend)
+        loaded = open_model(chosen, Request(self.path, kind, ordinal or 0, as_imgsz(imgsz), modality))
+        self.backend = chosen.name
+        self.device = loaded.pipeline.device
         self._pipeline: Pipeline | None = loaded.pipeline
         try:
             stored = loaded.spec
@@ -100,38 +111,60 @@ class RGBTEngine(ForkAware):
         *,
         agnostic: bool = False,
         multi_label: bool = False,
+        **unknown: Any,
     ) -> Detections:
         """Detect objects in one pair. Each frame is an array, a device array, a path or a PIL image."""
-        selection = Selection(conf, iou, max_det, classes, agnostic, multi_label)  # type: ignore[arg-type]
         spec = self.spec
-        pair, selection = self._pair(rgb, ir), selection.checked(spec)
+        selection = checked_selection(spec, conf, iou, max_det, classes, agnostic, multi_label, unknown)
+        pair = self._pair(rgb, ir)
         with self._lock:
             (kept,) = self._open().run([pair], selection)
             return self._task.result(spec, kept, pair.placement, selection)
 
     def infer_batch(
-        self, rgbs: Iterable[Any] | None, irs: Iterable[Any] | None = None, **options: Any
+        self,
+        rgbs: Iterable[Any] | None,
+        irs: Iterable[Any] | None = None,
+        *,
+        conf: float = 0.25,
+        iou: float = 0.7,
+        max_det: int = 300,
+        classes: Classes = None,
+        agnostic: bool = False,
+        multi_label: bool = False,
+        **unknown: Any,
     ) -> list[Detections]:
-        """Detect objects in any number of pairs, with `infer`'s options."""
-        selection = self._selection(options)
-        visible, thermal = _as_list(rgbs, "rgbs"), _as_list(irs, "irs")
-        if rgbs is not None and irs is not None and len(visible) != len(thermal):
-            raise InputError(f"rgbs has {len(visible)} frames and irs has {len(thermal)}. Pass one of each per pair.")
-        frames = list(zip(visible or [None] * len(thermal), thermal or [None] * len(visible)))
-        found, step = [], self.spec.batch
-        for start in range(0, len(frames), step):
-            pairs = [self._numbered_pair(index, pair) for index, pair in enumerate(frames[start : start + step], start)]
+        """Detect objects in any number of pairs."""
+        selection = checked_selection(self.spec, conf, iou, max_det, classes, agnostic, multi_label, unknown)
+        frames = _zip_frames(rgbs, irs)
+        found = []
+        for start in range(0, len(frames), self.spec.batch):
+            batch = frames[start : start + self.spec.batch]
+            pairs = [self._numbered_pair(index, pair) for index, pair in enumerate(batch, start)]
             with self._lock:
-                found += self._results(self._open().run(pairs, selection), pairs, selection)
+                for pair, kept in zip(pairs, self._open().run(pairs, selection)):
+                    found.append(self._task.result(self.spec, kept, pair.placement, selection))
         return found
 
-    def stream(self, pairs: Iterable[Any], **options: Any) -> Iterator[Detections]:
+    def stream(
+        self,
+        pairs: Iterable[Any],
+        *,
+        conf: float = 0.25,
+        iou: float = 0.7,
+        max_det: int = 300,
+        classes: Classes = None,
+        agnostic: bool = False,
+        multi_label: bool = False,
+        **unknown: Any,
+    ) -> Iterator[Detections]:
         """Detect objects in each (rgb, ir), in order, uploading the next pair while the GPU works on this one.
 
         A source that is slower than the network, like a live camera, gets each result before it is asked for the
         next pair, since reading ahead would only delay that result.
         """
-        return self._stream(enumerate(pairs), self._selection(options))
+        selection = checked_selection(self.spec, conf, iou, max_det, classes, agnostic, multi_label, unknown)
+        return self._stream(enumerate(pairs), selection)
 
     def predictions(self, rgb: Any, ir: Any = None) -> np.ndarray:
         """The network's raw (4 + classes, anchors) output for one pair, in the pixels of its input."""
@@ -146,10 +179,24 @@ class RGBTEngine(ForkAware):
         predictions, extras = self._task.comparable(self.spec, self._outputs(probe_pair(self.spec, reference.seed)))
         return reference.mismatch(predictions, self.spec.precision, extras)
 
-    def stage_times(self, rgb: Any, ir: Any = None, repeats: int = 100, **options: Any) -> dict[str, list[float]]:
+    def stage_times(
+        self,
+        rgb: Any,
+        ir: Any = None,
+        repeats: int = 100,
+        *,
+        conf: float = 0.25,
+        iou: float = 0.7,
+        max_det: int = 300,
+        classes: Classes = None,
+        agnostic: bool = False,
+        multi_label: bool = False,
+        **unknown: Any,
+    ) -> dict[str, list[float]]:
         """Seconds taken by each stage of `infer` on its own, `repeats` times."""
+        selection = checked_selection(self.spec, conf, iou, max_det, classes, agnostic, multi_label, unknown)
         with self._lock:
-            return self._open().stage_times(self._pair(rgb, ir), self._selection(options), repeats)
+            return self._open().stage_times(self._pair(rgb, ir), selection, repeats)
 
     def frame_buffer(self, shape: Sequence[int], dtype: Any = np.uint8) -> np.ndarray:
         """An array for a camera to write frames into. On a GPU it is pinned memory, which uploads fastest."""
@@ -206,57 +253,69 @@ class RGBTEngine(ForkAware):
         except InputError as error:
             raise InputError(f"Pair {index}: {error}") from error
 
-    def _selection(self, options: dict[str, Any]) -> Selection:
-        if unknown := options.keys() - Selection._fields:
-            raise InputError(
-                f"There is no option {', '.join(unknown)}. The options are: {', '.join(Selection._fields)}."
-            )
-        return Selection(**options).checked(self.spec)
-
     def _outputs(self, pair: Pair) -> list[np.ndarray]:
         with self._lock:
             return [output[0] for output in self._open().outputs([pair])]
 
-    def _results(self, kept: Sequence[Kept], pairs: Sequence[Pair], selection: Selection) -> list[Detections]:
-        return [self._task.result(self.spec, each, pair.placement, selection) for each, pair in zip(kept, pairs)]
-
-    def _collect(self, pending: Pending, pairs: Sequence[Pair], selection: Selection) -> list[Detections]:
+    def _submit(self, pair: Pair, selection: Selection) -> Callable[[], Detections]:
+        """Start on a pair. The function that is returned waits for its result."""
         with self._lock:
-            self._open()
-            return self._results(pending(), pairs, selection)
+            pending = self._open().submit([pair], selection)
+
+        def collect() -> Detections:
+            with self._lock:
+                self._open()
+                (kept,) = pending()
+                return self._task.result(self.spec, kept, pair.placement, selection)
+
+        return collect
 
     def _stream(self, source: Iterator[tuple[int, Any]], selection: Selection) -> Iterator[Detections]:
-        ahead: list[tuple[Pending, list[Pair], Selection]] = []
-        work = 0.0  # the time from frames to boxes when nothing overlaps; unknown at first
+        in_flight: deque[Callable[[], Detections]] = deque()  # one pair while the source is read, and two just after
+        latency = 0.0  # from frames to boxes, as last seen with no other pair in flight
         try:
             while True:
                 asked = perf_counter()
                 try:
-                    if (item := next(source, None)) is None:
+                    item = next(source, None)
+                    if item is None:
                         break
-                    pairs = [self._numbered_pair(*item)]
-                    started = perf_counter()
-                    with self._lock:
-                        ahead.append((self._open().submit(pairs, selection), pairs, selection))
+                    pair = self._numbered_pair(*item)
+                    arrived = perf_counter()
+                    in_flight.append(self._submit(pair, selection))
                 except Exception:
-                    if ahead:  # a bad pair must not cost the result of the good one before it
-                        yield from self._collect(*ahead.pop())
+                    if in_flight:  # a bad pair must not cost the result of the good one before it
+                        yield in_flight.popleft()()
                     raise
-                overlapped = len(ahead) > 1
-                if overlapped:
-                    yield from self._collect(*ahead.pop(0))
-                if started - asked >= work or self.device == "cpu":
-                    found = self._collect(*ahead.pop())
-                    work = work if overlapped else perf_counter() - started
-                    yield from found
-            if ahead:
-                yield from self._collect(*ahead.pop())
+
+                alone = len(in_flight) == 1
+                if not alone:
+                    yield in_flight.popleft()()
+
+                source_is_slower = arrived - asked >= latency
+                if source_is_slower or self.device == "cpu":  # reading ahead would only delay this result
+                    found = in_flight.popleft()()
+                    if alone:
+                        latency = perf_counter() - arrived
+                    yield found
+
+            if in_flight:
+                yield in_flight.popleft()()
         finally:
-            if ahead and self._pipeline is not None:  # abandoned midway: give the buffers back
-                self._collect(*ahead.pop())
+            if in_flight and self._pipeline is not None:  # abandoned midway: give the buffers back
+                in_flight.popleft()()
 
 
 def _as_list(frames: Any, name: str) -> list[Any]:
     if isinstance(frames, str) or not isinstance(frames, Iterable | None):
         raise InputError(f"{name} is a {type(frames).__name__}. Pass a list of frames; infer takes a single pair.")
     return [] if frames is None else list(frames)
+
+
+def _zip_frames(rgbs: Any, irs: Any) -> list[tuple[Any, Any]]:
+    """Either list may be None, for a sensor that is missing throughout."""
+    visible = _as_list(rgbs, "rgbs")
+    thermal = _as_list(irs, "irs")
+    if rgbs is not None and irs is not None and len(visible) != len(thermal):
+        raise InputError(f"rgbs has {len(visible)} frames and irs has {len(thermal)}. Pass one of each per pair.")
+    return list(zip_longest(visible, thermal))

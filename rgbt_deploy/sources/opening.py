@@ -8,6 +8,7 @@ from rgbt_deploy.sources.base import PairedSource, SourceOptions
 from rgbt_deploy.sources.live import Live
 from rgbt_deploy.sources.recordings import Recordings
 from rgbt_deploy.sources.stills import Stills
+from rgbt_deploy.typos import refuse_unknown
 
 
 def _family(address: Address) -> str:
@@ -21,9 +22,7 @@ def open_source(rgb: SourceName | None = None, ir: SourceName | None = None, **o
     A live source is a camera's number or device, a URL, a GStreamer pipeline, or a function that opens something with
     the `read` and `release` of cv2.VideoCapture. That function is called again to reconnect.
     """
-    known = [option.name for option in fields(SourceOptions)]
-    if unknown := options.keys() - known:
-        raise SourceError(f"There is no option {', '.join(unknown)}. The options are: {', '.join(known)}.")
+    refuse_unknown(options, [option.name for option in fields(SourceOptions)])
     settings = SourceOptions(**options)
     addresses = {
         sensor: address_of(source, sensor) for sensor, source in (("rgb", rgb), ("ir", ir)) if source is not None

@@ -2,7 +2,7 @@
 
 from dataclasses import asdict, dataclass, field, replace
 from itertools import product
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 from rgbt_deploy.errors import InputError
 from rgbt_deploy.files import check_version
@@ -15,8 +15,10 @@ MAX_CLASSES = 4096
 MAX_BATCH = 256
 MAX_ANCHORS = 1 << 20
 MAX_KEYPOINTS = 256
-RESIZE_RULES = ("antialias", "linear", "stretch")  # the last is linear too, but fills the input and does not pad
-CANVASES = ("visible", "thermal", "overlap")
+ResizeRule = Literal["antialias", "linear", "stretch"]  # the last is linear too, but fills the input and does not pad
+RESIZE_RULES = get_args(ResizeRule)
+Canvas = Literal["visible", "thermal", "overlap"]
+CANVASES = get_args(Canvas)
 _FLOATS = ("float16", "float32")
 
 

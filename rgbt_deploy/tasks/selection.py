@@ -1,15 +1,18 @@
 """The options of `infer`."""
 
-import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from numbers import Integral, Real
 from typing import Any, NamedTuple
 
 from rgbt_deploy.errors import InputError
 from rgbt_deploy.spec.model import ModelSpec
+from rgbt_deploy.typos import refuse_unknown
 
 MAX_DETECTIONS = 10_000
 _REAL, _WHOLE = (float, Real), (int, Integral)  # the built-in type first, which is far quicker to test
+
+
+Classes = Iterable[int | str] | int | str | None
 
 
 class Selection(NamedTuple):
@@ -22,19 +25,38 @@ class Selection(NamedTuple):
     agnostic: bool = False  # boxes of different classes suppress each other
     multi_label: bool = False  # an anchor may give every class above `conf`, not only its best
 
-    def checked(self, spec: ModelSpec) -> "Selection":
-        """With the values validated, and `classes` (ids or names, one or several) turned into ids."""
-        for name, value in (("conf", self.conf), ("iou", self.iou)):
-            if not (isinstance(value, _REAL) and 0 <= value <= 1):
-                raise InputError(f"{name} is {value!r}. Pass a fraction from 0 to 1.")
-        if not (isinstance(self.max_det, _WHOLE) and 1 <= self.max_det <= MAX_DETECTIONS):
-            raise InputError(f"max_det is {self.max_det!r}. Pass a whole number from 1 to {MAX_DETECTIONS}.")
-        selection = self._replace(iou=math.inf) if spec.postprocess == "top-k" else self  # nothing is suppressed
-        given: Any = self.classes
-        if given is None:
-            return selection
-        wanted = given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
-        return selection._replace(classes=tuple(_class_id(item, spec.class_names) for item in wanted))
+
+def checked_selection(
+    spec: ModelSpec,
+    conf: float,
+    iou: float,
+    max_det: int,
+    classes: Classes,
+    agnostic: bool,
+    multi_label: bool,
+    unknown: Mapping[str, Any],
+) -> Selection:
+    """From a caller's keywords. `classes` has ids or names, one or several. `unknown` has any other keywords."""
+    if unknown:
+        refuse_unknown(unknown, Selection._fields)
+    for name, value in (("conf", conf), ("iou", iou)):
+        if not (isinstance(value, _REAL) and 0 <= value <= 1):
+            raise InputError(f"{name} is {value!r}. Pass a fraction from 0 to 1.")
+    if not (isinstance(max_det, _WHOLE) and 1 <= max_det <= MAX_DETECTIONS):
+        raise InputError(f"max_det is {max_det!r}. Pass a whole number from 1 to {MAX_DETECTIONS}.")
+    if spec.postprocess == "top-k":
+        iou = 1.0  # no overlap is greater, so nothing is suppressed
+    ids = None
+    if classes is not None:
+        wanted = classes if isinstance(classes, Iterable) and not isinstance(classes, str) else [classes]
+        items = [part for item in wanted for part in _split_at_commas(item, spec.class_names)]
+        ids = tuple(_class_id(item, spec.class_names) for item in items)
+    return Selection(conf, iou, max_det, ids, agnostic, multi_label)
+
+
+def _split_at_commas(item: Any, class_names: Sequence[str]) -> list[Any]:
+    """As in `--classes person,car`."""
+    return item.split(",") if isinstance(item, str) and item not in class_names else [item]
 
 
 def _class_id(item: Any, class_names: Sequence[str]) -> int:

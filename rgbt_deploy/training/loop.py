@@ -28,6 +28,7 @@ from rgbt_deploy.training.losses import loss_for
 from rgbt_deploy.training.norms import adopt_statistics, measure_statistics
 from rgbt_deploy.training.pictures import draw_batch, draw_curves
 from rgbt_deploy.training.settings import Settings
+from rgbt_deploy.training.start import freeze_main
 from rgbt_deploy.training.step import Learner
 from rgbt_deploy.training.validate import validate
 from rgbt_deploy.weights.checkpoint import save_model
@@ -55,6 +56,8 @@ class Loop:
         spec, samples = self.model.spec, self.dataset.splits["train"]
         if settings.batch % workers:
             raise InputError(f"batch is {settings.batch}, which {workers} processes cannot share. Pass a multiple.")
+        if self.frozen:
+            freeze_main(self.model)
         self.model.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.steps = math.ceil(len(samples) / settings.batch)
         size = self.dataset.input_size(spec)
@@ -131,7 +134,7 @@ class Loop:
         """For dropout and RT-DETR's hints, which draw from PyTorch's own generators."""
         seed = int(np.random.SeedSequence([self.settings.seed, epoch, self.worker.rank]).generate_state(1)[0])
         cuda = self.worker.device.type == "cuda"
-        with torch.random.fork_rng([self.worker.device] * cuda):
+        with torch.random.fork_rng([self.worker.device] if cuda else []):
             torch.default_generator.manual_seed(seed)
             if cuda:
                 torch.cuda.manual_seed(seed)

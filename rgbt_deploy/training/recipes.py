@@ -7,7 +7,6 @@ from typing import Any
 from rgbt_deploy.data.text import read_yaml
 from rgbt_deploy.errors import InputError
 from rgbt_deploy.files import PathLike
-from rgbt_deploy.training.settings import checked
 
 RECIPE_VERSION = 1
 _MAX_BASES = 8
@@ -28,6 +27,8 @@ def shipped_recipes() -> dict[str, Path]:
 
 def read_recipe(recipe: PathLike, _depth: int = 0) -> dict[str, Any]:
     """A recipe's settings, on top of those of the recipe that its `base` names."""
+    from rgbt_deploy.training.checking import checked
+
     path = Path(recipe)
     if not path.is_file():
         if str(recipe) not in (shipped := shipped_recipes()):

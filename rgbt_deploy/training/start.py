@@ -8,7 +8,7 @@ import torch
 
 from rgbt_deploy.data.samples import Dataset
 from rgbt_deploy.errors import ModelFileError
-from rgbt_deploy.machine import require
+from rgbt_deploy.hub import HUB, is_on_hub
 from rgbt_deploy.nn.build import build, parse_name
 from rgbt_deploy.nn.config import ModelConfig
 from rgbt_deploy.nn.fusion import FUSIONS, MCF, Detector
@@ -20,30 +20,13 @@ from rgbt_deploy.training.settings import Settings
 from rgbt_deploy.weights.checkpoint import load_model
 from rgbt_deploy.weights.transfer import SINGLE, same_task, transfer
 
-HUB = "hf://"
-
-
-def weights_file(weights: str) -> Path:
-    """A local file, or hf://OWNER/REPOSITORY/FILE downloaded from Hugging Face. Only that prefix goes online."""
-    if not weights.startswith(HUB):
-        if not Path(weights).exists():
-            raise ModelFileError(f"There is no {weights}. Pass a checkpoint file, or {HUB}OWNER/REPOSITORY/FILE.")
-        return Path(weights)
-    *repository, file = weights.removeprefix(HUB).split("/", 2)
-    if len(repository) != 2:
-        raise ModelFileError(f"{weights} names no file. Write {HUB}OWNER/REPOSITORY/FILE.")
-    hub = require("huggingface_hub", f"Downloading {weights}", "train")
-    try:
-        return Path(hub.hf_hub_download("/".join(repository), file))
-    except Exception as error:  # its HTTP client, and so its errors' base class, differs between releases
-        cause = str(error).strip().partition("\n")[0]
-        raise ModelFileError(f"Cannot download {weights}: {cause} Check the name, or pass a local file.") from error
-
 
 def starting_weights(settings: Settings) -> tuple[Detector | None, str]:
     """The weights that were given, if any, and the task: that of the model's name, or else theirs."""
+    if settings.weights and not is_on_hub(settings.weights) and not Path(settings.weights).exists():
+        raise ModelFileError(f"There is no {settings.weights}. Pass a checkpoint file, or {HUB}OWNER/REPOSITORY/FILE.")
     with torch.random.fork_rng(devices=[]):
-        source = load_model(weights_file(settings.weights), modality=settings.modality) if settings.weights else None
+        source = load_model(settings.weights, modality=settings.modality) if settings.weights else None
     if settings.model and settings.model not in FUSIONS:
         return source, split_task(settings.model)[1].name
     return source, source.config.task if source else "detect"
@@ -97,7 +80,7 @@ def starting_model(
             model, report = transfer(source, config, dataset.class_names)
             frozen = config.fusion == "mcf" and source.config.fusion in ("mcf", config.main) and not report.new_classes
             frozen = frozen and same_task(config, source.config)
-            name = settings.weights if str(settings.weights).startswith(HUB) else Path(str(settings.weights)).name
+            name = settings.weights if is_on_hub(settings.weights) else Path(str(settings.weights)).name
             earlier = "" if source.spec.origin.source.startswith("imported") else f", from {source.spec.origin.source}"
             origin = Origin(f"fine-tuning of {name}{earlier}", source.spec.origin.licence)
             say(str(report))

@@ -9,6 +9,7 @@ import torch
 
 from rgbt_deploy.errors import InputError, ModelFileError
 from rgbt_deploy.files import Limit, PathLike, check_version, read_limited, write_bytes
+from rgbt_deploy.hub import model_file
 from rgbt_deploy.nn.build import build
 from rgbt_deploy.nn.config import ModelConfig
 from rgbt_deploy.nn.fusion import Detector
@@ -54,7 +55,7 @@ def load_model(path: PathLike, *, modality: str | None = None) -> Detector:
     """
     if modality not in (None, "rgb", "ir"):
         raise InputError(f"modality is {modality!r}. Pass 'rgb' or 'ir'.")
-    data = read_limited(path, Limit(MAX_UNPACKED_BYTES, "a checkpoint", ModelFileError))
+    data = read_limited(model_file(path), Limit(MAX_UNPACKED_BYTES, "a checkpoint", ModelFileError))
     try:
         checkpoint = read_archive(data)
         if checkpoint.get("format") != FORMAT:

@@ -12,7 +12,7 @@ from PIL import Image, ImageOps
 
 from rgbt_deploy import InputError
 from rgbt_deploy.frames.check import check_pair
-from rgbt_deploy.frames.headers import stored_size
+from rgbt_deploy.frames.headers import read_header
 from rgbt_deploy.frames.images import decode_image, read_image, write_image
 from tests.shared import shared
 
@@ -96,7 +96,7 @@ def test_real_radiometric_files(name, low, high):
 @pytest.mark.parametrize(("format", "options"), ENCODINGS)
 def test_headers_give_the_size_and_cut_off_files_are_refused(format, options):
     data = encoded(PICTURE, format, **options)
-    assert stored_size(data) == decode_image(data, "x").shape[:2] == (48, 80)
+    assert read_header(data).size == decode_image(data, "x").shape[:2] == (48, 80)
     for kept in (20, len(data) // 2, len(data) * 9 // 10):
         with pytest.raises(InputError, match=r"frame\.img is .* cut off"):
             decode_image(data[:kept], "frame.img")
@@ -105,8 +105,8 @@ def test_headers_give_the_size_and_cut_off_files_are_refused(format, options):
 def test_a_thumbnail_does_not_pass_for_the_picture():
     thumbnail, data = encoded(PICTURE.resize((8, 8)), "JPEG"), encoded(PICTURE, "JPEG")
     data = data[:2] + b"\xff\xe1" + struct.pack(">H", len(thumbnail) + 2) + thumbnail + data[2:]
-    assert stored_size(data + b"what a phone appends") == (48, 80)
-    assert stored_size(data[:-50]) is None
+    assert read_header(data + b"what a phone appends").size == (48, 80)
+    assert read_header(data[:-50]) is None
 
 
 def test_too_many_pixels_are_refused_without_decoding(tmp_path, monkeypatch):

@@ -9,6 +9,7 @@ import torch
 from rgbt_deploy import ModelFileError, RGBTEngine, export, load_model, save_model
 from rgbt_deploy.nn.heads import flatten_levels
 from rgbt_deploy.nn.joins import CFT, NiN
+from rgbt_deploy.weights.foreign.blocks import stored_form
 from rgbt_deploy.weights.foreign.importer import import_checkpoint
 from rgbt_deploy.weights.foreign.layers import Unsupported
 from rgbt_deploy.weights.unpickle import Stub, read_archive
@@ -85,7 +86,7 @@ def test_the_branches_that_only_train_give_the_papers_logits(name, key, tmp_path
 def stub(kind, module=None, **state):
     """A layer as a checkpoint would hold it. Parts of `module` take the names that its blocks say they have there."""
     layer = type("Stub", (Stub,), {"kind": kind})()
-    names, parts = getattr(module, "stored_names", {}), module.named_children() if module else ()
+    names, parts = stored_form(type(module)).names, module.named_children() if module else ()
     layer.state = state | {"_modules": {names.get(name, name): stub(type(part).__name__, part) for name, part in parts}}
     layer.state["_parameters"] = dict(module.named_parameters(recurse=False)) if module else {}
     return layer

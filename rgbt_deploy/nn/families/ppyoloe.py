@@ -8,21 +8,15 @@ from torch import Tensor, nn
 from rgbt_deploy.nn.blocks import Conv, Pyramid, RepConv, TwoConvs
 from rgbt_deploy.nn.family import Family, Scale
 from rgbt_deploy.nn.necks import BottomUp, TopDown
-from rgbt_deploy.nn.stored import count, rows, stored_as
 from rgbt_deploy.nn.wiring import concat
 
 
-@stored_as("CSPResNet_CBS", width=rows("stem.2.conv.weight"))
 class Stem(nn.Sequential):
-    stored_names: ClassVar = {str(index): f"stem.{index}" for index in range(3)}
-
     def __init__(self, width_in: int, width: int) -> None:
         super().__init__(Conv(width_in, width // 2, 3, 2), Conv(width // 2, width // 2, 3), Conv(width // 2, width, 3))
 
 
 class Unit(TwoConvs):
-    stored_names: ClassVar = {"cv1": "conv1", "cv2": "conv2", "add": "shortcut"}
-
     def __init__(self, width: int, residual: bool) -> None:
         super().__init__(Conv(width, width, 3), RepConv(width, width, linear=True), residual)
 
@@ -38,13 +32,8 @@ class Gate(nn.Module):
         return x * self.act(self.fc(nn.functional.adaptive_avg_pool2d(x, 1)))
 
 
-@stored_as("CSPResNet", width=rows("backbone.conv3.conv.weight"), repeats=count("backbone.blocks"))
 class Stage(nn.Module):
     """Two paths, one through units. In the backbone it first halves the map, and its units are residual and gated."""
-
-    stored_names: ClassVar = {
-        name: f"backbone.{name}" for name in ("conv_down", "conv1", "conv2", "blocks", "attn", "conv3")
-    }
 
     def __init__(self, width_in: int, width: int, repeats: int = 1, backbone: bool = False) -> None:
         super().__init__()
@@ -60,11 +49,7 @@ class Stage(nn.Module):
         return self.conv3(self.attn(x) if self.attn else x)
 
 
-@stored_as("ResSPP", width=rows("conv2.conv.weight"))
 class ResSPP(nn.Sequential):
-    stored_names: ClassVar = {"0": "conv1", "1": "basicBlock_spp1", "2": "spp", "3": "conv2"}
-    stored_unused = ("basicBlock_spp2", "basicBlock_spp3", "basicBlock_spp4")
-
     def __init__(self, width_in: int, width: int) -> None:
         super().__init__(Conv(width_in, width), Unit(width, residual=False), Pyramid(), Conv(4 * width, width))
         self.get_submodule("1.cv1").act = nn.ReLU(inplace=True)

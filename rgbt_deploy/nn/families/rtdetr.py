@@ -10,14 +10,10 @@ from rgbt_deploy.nn.blocks import Conv, RepConv
 from rgbt_deploy.nn.family import Family, Scale
 from rgbt_deploy.nn.necks import BottomUp, TopDown
 from rgbt_deploy.nn.query_head import QueryHead
-from rgbt_deploy.nn.stored import count, rows, stored_as
 from rgbt_deploy.nn.wiring import Layer
 
 
-@stored_as("ResNetLayer", width=rows("layer.0.conv.weight"))
 class Stem(nn.Sequential):
-    stored_names: ClassVar = {"0": "layer.0", "1": "layer.1"}
-
     def __init__(self, width_in: int, width: int) -> None:
         super().__init__(Conv(width_in, width, 7, 2), nn.MaxPool2d(3, 2, 1))
 
@@ -33,7 +29,6 @@ class ResNetBlock(nn.Module):
         return (self.shortcut(x) + self.cv3(self.cv2(self.cv1(x)))).relu()
 
 
-@stored_as("ResNetLayer", width=rows("layer.0.cv1.conv.weight"), repeats=count("layer"))
 class ResNetStage(nn.Module):
     def __init__(self, width_in: int, width: int, repeats: int, stride: int = 2) -> None:
         super().__init__()
@@ -44,7 +39,6 @@ class ResNetStage(nn.Module):
         return self.layer(x)
 
 
-@stored_as("AIFI")
 class AIFI(nn.Module):
     """One transformer layer over the coarsest map."""
 
@@ -52,7 +46,6 @@ class AIFI(nn.Module):
         super().__init__()
         self.ma, self.norm1, self.norm2 = SelfAttention(width), nn.LayerNorm(width), nn.LayerNorm(width)
         self.fc1, self.act, self.fc2 = nn.Linear(width, 4 * width), nn.GELU(), nn.Linear(4 * width, width)
-        self.normalize_before = False  # for the importer to compare
 
     def forward(self, x: Tensor) -> Tensor:
         channels, height, width = map(int, x.shape[1:])
@@ -64,7 +57,6 @@ class AIFI(nn.Module):
         return to_map(self.norm2(x + self.fc2(self.act(self.fc1(x)))), height, width)
 
 
-@stored_as("RepC3", width=rows("cv1.conv.weight"), repeats=count("m"))
 class RepC3(nn.Module):
     def __init__(self, width_in: int, width: int, repeats: int = 3) -> None:
         super().__init__()

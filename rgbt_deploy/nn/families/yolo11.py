@@ -9,11 +9,9 @@ from rgbt_deploy.nn.attention import AttentionBlock
 from rgbt_deploy.nn.blocks import SPPF, C3k2, Conv
 from rgbt_deploy.nn.family import Family, Scale
 from rgbt_deploy.nn.necks import BottomUp, TopDown
-from rgbt_deploy.nn.stored import count, stored_as
 from rgbt_deploy.nn.wiring import Layer
 
 
-@stored_as("C2PSA", repeats=count("m"))
 class C2PSA(nn.Module):
     """Attention on half of the channels."""
 

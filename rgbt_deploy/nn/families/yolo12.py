@@ -1,7 +1,5 @@
 """YOLO12 (arXiv 2502.12524): YOLO11's first stage, then area attention."""
 
-from typing import ClassVar
-
 import torch
 from torch import Tensor, nn
 
@@ -9,18 +7,14 @@ from rgbt_deploy.nn.attention import Attention, AttentionBlock
 from rgbt_deploy.nn.blocks import Conv, c3k, chained
 from rgbt_deploy.nn.families.yolo11 import YOLO11
 from rgbt_deploy.nn.necks import BottomUp, TopDown
-from rgbt_deploy.nn.stored import count, rows, stored_as
 from rgbt_deploy.nn.wiring import Layer
 
 
 class AreaBlock(AttentionBlock):
-    stored_names: ClassVar = {"ffn": "mlp"}
-
     def __init__(self, width: int, areas: int, ratio: float) -> None:
         super().__init__(width, Attention(width, head=32, key_share=1, kernel=7, area=areas), int(ratio * width))
 
 
-@stored_as("A2C2f", width=rows("cv2.conv.weight"), repeats=count("m"), gain=lambda layer: layer["gamma"] is not None)
 class A2C2f(nn.Module):
     """A chain of units, all concatenated. With no `areas` they have no attention; with `gain` it is a residual."""
 

@@ -10,31 +10,20 @@ from rgbt_deploy.nn.blocks import SPPF, Conv, Halves, RepConv, bottlenecks
 from rgbt_deploy.nn.families.yolo11 import C2PSA
 from rgbt_deploy.nn.families.yolov8 import YOLOv8
 from rgbt_deploy.nn.family import Family, Scale
-from rgbt_deploy.nn.heads import HEAD_OPTIONS, Detect, TwinDetect
+from rgbt_deploy.nn.heads import TwinDetect
 from rgbt_deploy.nn.necks import BottomUp, TopDown
-from rgbt_deploy.nn.stored import count, flag, rows, stored_as
 from rgbt_deploy.nn.wiring import Layer
 
 
-@stored_as("SCDown", width=rows("cv1.conv.weight"))
 class SCDown(nn.Sequential):
-    stored_names: ClassVar = {"0": "cv1", "1": "cv2"}
-
     def __init__(self, width_in: int, width: int) -> None:
         super().__init__(Conv(width_in, width), Conv(width, width, 3, 2, groups=width, linear=True))
 
 
-@stored_as("PSA")
 class PSA(C2PSA):
-    stored_names: ClassVar = {"m": ""}
-
     def __init__(self, width: int) -> None:
         super().__init__(width, 0)
         self.m = AttentionBlock(self.hidden)
-
-
-class LargeKernel(RepConv):
-    stored_names: ClassVar = {"conv1": "conv", "conv2": "conv1"}
 
 
 class CIB(nn.Module):
@@ -43,7 +32,7 @@ class CIB(nn.Module):
     def __init__(self, width: int, large: bool, residual: bool) -> None:
         super().__init__()
         wide, self.add = 2 * width, residual
-        middle = LargeKernel(wide, wide, 7, groups=wide) if large else Conv(wide, wide, 3, groups=wide)
+        middle = RepConv(wide, wide, 7, groups=wide) if large else Conv(wide, wide, 3, groups=wide)
         first, last = (Conv(width, width, 3, groups=width) for _ in range(2))
         self.cv1 = nn.Sequential(first, Conv(width, wide), middle, Conv(wide, width), last)
 
@@ -51,28 +40,16 @@ class CIB(nn.Module):
         return x + self.cv1(x) if self.add else self.cv1(x)
 
 
-@stored_as(
-    "C2f",
-    "C2fCIB",
-    width=rows("cv2.conv.weight"),
-    repeats=count("m"),
-    residual=flag("m.0.add"),
-    compact=lambda layer: layer.kind == "C2fCIB",
-    large=lambda layer: "m.0.cv1.2.conv1" in layer,
-)
 class Stage(Halves):
     def __init__(self, width_in: int, width: int, repeats: int, residual: bool, compact: bool, large: bool) -> None:
         unit = (lambda hidden: CIB(hidden, large, residual)) if compact else bottlenecks(residual)
         super().__init__(width_in, width, width // 2, repeats, unit)
 
 
-@stored_as("v10Detect", **HEAD_OPTIONS)
 class OneToOne(TwinDetect):
     """The main branches learn one anchor per object. The auxiliary ones learn ten, and alone train the neck."""
 
     postprocess = "top-k"
-    stored_names: ClassVar = Detect.stored_names | {"aux_box": "cv2", "aux_cls": "cv3"}
-    stored_names |= {"box": "one2one_cv2", "cls": "one2one_cv3"}
 
     def __init__(self, *widths: int, **options: Any) -> None:
         super().__init__(*widths, **options)

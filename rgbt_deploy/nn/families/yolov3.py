@@ -5,11 +5,9 @@ from torch import nn
 from rgbt_deploy.nn.blocks import Bottleneck
 from rgbt_deploy.nn.family import Family
 from rgbt_deploy.nn.necks import TopDownOnly
-from rgbt_deploy.nn.stored import count, rows, stored_as
 from rgbt_deploy.nn.wiring import Layer
 
 
-@stored_as("Sequential", width=rows("0.cv2.conv.weight"), repeats=count(""))
 class Bottlenecks(nn.Sequential):
     def __init__(self, width_in: int, width: int, repeats: int, residual: bool) -> None:
         super().__init__(*(Bottleneck(width if index else width_in, width, residual) for index in range(repeats)))

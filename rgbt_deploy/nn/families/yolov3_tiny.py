@@ -5,11 +5,9 @@ from torch import nn
 from rgbt_deploy.nn.blocks import Pool
 from rgbt_deploy.nn.family import Family
 from rgbt_deploy.nn.necks import TopDownOnly
-from rgbt_deploy.nn.stored import stored_as
 from rgbt_deploy.nn.wiring import Layer
 
 
-@stored_as("ZeroPad2d")
 class PadEnd(nn.ZeroPad2d):
     def __init__(self, _width: int) -> None:
         super().__init__((0, 1, 0, 1))

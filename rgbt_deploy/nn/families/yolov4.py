@@ -6,11 +6,9 @@ from torch import Tensor, nn
 from rgbt_deploy.nn.blocks import Conv, Pyramid, batch_norm, bottlenecks
 from rgbt_deploy.nn.family import Family
 from rgbt_deploy.nn.necks import BottomUp, TopDown
-from rgbt_deploy.nn.stored import count, flag, rows, stored_as
 from rgbt_deploy.nn.wiring import Layer
 
 
-@stored_as("BottleneckCSP", width=rows("cv4.conv.weight"), repeats=count("m"), residual=flag("m.0.add"))
 class BottleneckCSP(nn.Module):
     """Two half-width paths that end in plain convolutions and share one BatchNorm."""
 
@@ -39,7 +37,6 @@ class BottleneckCSP(nn.Module):
                 )
 
 
-@stored_as("SPP", width=rows("cv2.conv.weight"))
 class SPP(nn.Module):
     def __init__(self, width_in: int, width: int) -> None:
         super().__init__()

@@ -7,11 +7,9 @@ from torch import nn
 from rgbt_deploy.nn.blocks import CSP, SPPF, bottlenecks
 from rgbt_deploy.nn.family import Family, Scale
 from rgbt_deploy.nn.necks import BottomUp, TopDown
-from rgbt_deploy.nn.stored import count, flag, rows, stored_as
 from rgbt_deploy.nn.wiring import Layer
 
 
-@stored_as("C3", width=rows("cv3.conv.weight"), repeats=count("m"), residual=flag("m.0.add"))
 class C3(CSP):
     def __init__(self, width_in: int, width: int, repeats: int, residual: bool) -> None:
         super().__init__(width_in, width, repeats, bottlenecks(residual, kernel=1))

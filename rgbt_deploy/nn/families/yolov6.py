@@ -6,17 +6,14 @@ from rgbt_deploy.nn.blocks import SPPF, Conv
 from rgbt_deploy.nn.families.yolov8 import YOLOv8
 from rgbt_deploy.nn.family import Family
 from rgbt_deploy.nn.necks import BottomUp, TopDown
-from rgbt_deploy.nn.stored import count, rows, stored_as
 from rgbt_deploy.nn.wiring import Layer
 
 
-@stored_as("Sequential", width=rows("0.conv.weight"), repeats=count(""))
 class Convs(nn.Sequential):
     def __init__(self, width_in: int, width: int, repeats: int) -> None:
         super().__init__(*(Conv(width if index else width_in, width, 3) for index in range(repeats)))
 
 
-@stored_as("ConvTranspose2d", width=rows("bias"))
 class Enlarge(nn.ConvTranspose2d):
     def __init__(self, width_in: int, width: int) -> None:
         super().__init__(width_in, width, 2, 2)

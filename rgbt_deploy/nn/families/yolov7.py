@@ -6,7 +6,6 @@ from torch import Tensor, nn
 from rgbt_deploy.nn.blocks import Conv, Pyramid, RepConv, chained
 from rgbt_deploy.nn.family import Family
 from rgbt_deploy.nn.necks import BottomUp, TopDown
-from rgbt_deploy.nn.stored import rows, stored_as
 from rgbt_deploy.nn.wiring import Layer
 
 
@@ -26,20 +25,17 @@ class Aggregation(nn.Module):
         return last(torch.cat([first(x), *chained([second(x)], chain)[:: self.step]], 1))
 
 
-@stored_as("ELAN", width=rows("conv7.conv.weight"))
 class ELAN(Aggregation):
     def __init__(self, width_in: int, width: int, narrow: bool = False) -> None:
         hidden = width_in // (4 if narrow else 2)
         super().__init__(width_in, width, hidden, [hidden] * 4, 2, "conv")
 
 
-@stored_as("ELAN_H", width=rows("conv7.conv.weight"))
 class NeckELAN(Aggregation):
     def __init__(self, width_in: int, width: int) -> None:
         super().__init__(width_in, width, width, [width // 2] * 4, 1, "conv")
 
 
-@stored_as("MP_1", "MP_2", widen=lambda layer: layer.kind == "MP_2")
 class PoolAndConv(nn.Module):
     """Halves a map's size both ways, and keeps or doubles its width."""
 
@@ -53,7 +49,6 @@ class PoolAndConv(nn.Module):
         return torch.cat([self.conv1(self.m(x)), self.conv3(self.conv2(x))], 1)
 
 
-@stored_as("SPPCSPC", width=rows("cv7.conv.weight"))
 class SPPCSPC(nn.Module):
     def __init__(self, width_in: int, width: int) -> None:
         super().__init__()

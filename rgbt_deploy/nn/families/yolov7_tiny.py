@@ -7,17 +7,14 @@ from rgbt_deploy.nn.blocks import Conv, Pyramid
 from rgbt_deploy.nn.families.yolov7 import Aggregation, PoolAndConv, top_down
 from rgbt_deploy.nn.family import Family
 from rgbt_deploy.nn.necks import BottomUp
-from rgbt_deploy.nn.stored import rows, stored_as
 from rgbt_deploy.nn.wiring import Layer
 
 
-@stored_as("ELAN_t", width=rows("cv5.conv.weight"))
 class TinyELAN(Aggregation):
     def __init__(self, width_in: int, width: int) -> None:
         super().__init__(width_in, width, width // 2, [width // 2] * 2, 1, "cv")
 
 
-@stored_as("SPPCSPCSIM", width=rows("cv4.conv.weight"))
 class TinySPP(nn.Module):
     def __init__(self, width_in: int, width: int) -> None:
         super().__init__()

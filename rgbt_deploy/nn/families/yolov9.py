@@ -9,7 +9,6 @@ from torch.nn import functional
 from rgbt_deploy.nn.blocks import CSP, SPPF, Conv, RepConv, TwoConvs, chained
 from rgbt_deploy.nn.family import Family, Scale
 from rgbt_deploy.nn.necks import BottomUp, TopDown
-from rgbt_deploy.nn.stored import rows, stored_as
 from rgbt_deploy.nn.wiring import Layer
 
 # Of the first convolution; at P3, P4 and P5; and of the neck's two steps down.
@@ -20,12 +19,6 @@ def _unit(width: int) -> nn.Module:
     return TwoConvs(RepConv(width, width), Conv(width, width, 3), residual=True)
 
 
-@stored_as(
-    "RepNCSPELAN4",
-    "ELAN1",
-    width=rows("cv4.conv.weight"),
-    repeats=lambda layer: 0 if layer.kind == "ELAN1" else len(layer["cv2.0.m"].children),
-)
 class GELAN(nn.Module):
     """Two halves and two steps from the second, all concatenated. With no repeats, a step is one convolution."""
 
@@ -43,7 +36,6 @@ class GELAN(nn.Module):
         return self.cv4(torch.cat(chained(halves, [self.cv2, self.cv3]), 1))
 
 
-@stored_as("AConv", width=rows("cv1.conv.weight"))
 class AConv(nn.Module):
     def __init__(self, width_in: int, width: int) -> None:
         super().__init__()
@@ -53,10 +45,7 @@ class AConv(nn.Module):
         return self.cv1(functional.avg_pool2d(x, 2, 1))
 
 
-@stored_as("SPPELAN", width=rows("cv5.conv.weight"))
 class SPPELAN(SPPF):
-    stored_names: ClassVar = {"m": "cv2", "cv2": "cv5"}
-
     def __init__(self, width_in: int, width: int) -> None:
         super().__init__(width_in, width, width // 2)
 

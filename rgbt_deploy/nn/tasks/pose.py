@@ -8,14 +8,12 @@ from torch import Tensor
 
 from rgbt_deploy.nn.config import ModelConfig
 from rgbt_deploy.nn.family import Family
-from rgbt_deploy.nn.heads import HEAD_OPTIONS, anchor_grid, flatten_levels
-from rgbt_deploy.nn.stored import stored_as
+from rgbt_deploy.nn.heads import anchor_grid, flatten_levels
 from rgbt_deploy.nn.tasks.shapes import ShapeHead, ShapeNetwork
 from rgbt_deploy.nn.wiring import Layer
 from rgbt_deploy.spec.model import Keypoints
 
 
-@stored_as("Pose", **HEAD_OPTIONS)
 class Pose(ShapeHead):
     """Gives predictions that end in each keypoint's x and y in pixels and, if it has three values, its visibility."""
 

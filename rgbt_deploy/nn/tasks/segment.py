@@ -8,8 +8,7 @@ from torch import Tensor, nn
 from rgbt_deploy.nn.blocks import Conv
 from rgbt_deploy.nn.config import ModelConfig
 from rgbt_deploy.nn.family import Family
-from rgbt_deploy.nn.heads import HEAD_OPTIONS, flatten_levels
-from rgbt_deploy.nn.stored import rows, stored_as
+from rgbt_deploy.nn.heads import flatten_levels
 from rgbt_deploy.nn.tasks.shapes import ShapeHead, ShapeNetwork
 from rgbt_deploy.nn.wiring import Layer
 from rgbt_deploy.tasks.segment import MASK_PROTOTYPES
@@ -25,7 +24,6 @@ class Prototypes(nn.Module):
         return self.cv3(self.cv2(self.upsample(self.cv1(x))))
 
 
-@stored_as("Segment", mask_width=rows("proto.cv1.conv.weight"), **HEAD_OPTIONS)
 class Segment(ShapeHead):
     """Gives predictions that end in mask coefficients, and the prototypes that those weigh (arXiv 1904.02689)."""
 

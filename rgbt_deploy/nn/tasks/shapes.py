@@ -1,7 +1,7 @@
 """What the heads share that say more of an object than its box."""
 
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from typing import Any
 
 from torch import Tensor, nn
 
@@ -14,8 +14,6 @@ from rgbt_deploy.nn.tasks.base import TaskNetwork, not_on_yolo11
 
 class ShapeHead(Detect):
     """With one more branch per level, whose rows follow the classes. Training gets `Logits` and what a task adds."""
-
-    stored_names: ClassVar = Detect.stored_names | {"extra": "cv4"}
 
     def __init__(self, *widths: int, extra_rows: int, **options: Any) -> None:
         super().__init__(*widths, **options)

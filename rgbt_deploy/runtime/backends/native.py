@@ -7,11 +7,13 @@ from typing import Any
 import numpy as np
 
 from rgbt_deploy.errors import ModelFileError
+from rgbt_deploy.files import PathLike
 from rgbt_deploy.kernels import pipeline_digest
-from rgbt_deploy.runtime.backends import Loaded, Request
+from rgbt_deploy.runtime.backends.base import Loaded, Request
 from rgbt_deploy.runtime.cuda.device import Device, Pointer, launch
 from rgbt_deploy.runtime.cuda.driver import cu, driver_version
 from rgbt_deploy.runtime.gpu import GPUPipeline
+from rgbt_deploy.runtime.metadata import Metadata
 from rgbt_deploy.runtime.native_file import Kernel, NativeFile
 from rgbt_deploy.runtime.network import DeviceNetwork
 
@@ -90,3 +92,7 @@ def load(request: Request) -> Loaded:
         # Another release's kernels may read the parameter block differently; then NVRTC compiles this one's.
         cubin = file.pipeline_cubin if file.pipeline_digest == pipeline_digest() else None
         return Loaded(spec, GPUPipeline(device, spec, network, cubin), file.metadata.reference)
+
+
+def read_metadata(path: PathLike) -> Metadata:
+    return NativeFile.read(path).metadata

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from rgbt_deploy.errors import BackendError, GPUError, ModelFileError
 from rgbt_deploy.files import EXPORT_FILE, PathLike, read_limited
 from rgbt_deploy.machine import require
-from rgbt_deploy.runtime.backends import Loaded, Request
+from rgbt_deploy.runtime.backends.base import Loaded, Request
 from rgbt_deploy.runtime.host import HostPipeline
 from rgbt_deploy.runtime.metadata import ONNX_KEY, Metadata
 
@@ -126,3 +126,9 @@ def _load_on_gpu(ort: Any, data: bytes, request: Request, device: "Device") -> L
     # It may allocate during a run, which a CUDA graph cannot capture.
     network = planar_network(device, metadata.spec, bind, capturable=False)
     return Loaded(metadata.spec, GPUPipeline(device, metadata.spec, network), metadata.reference)
+
+
+def read_metadata(path: PathLike) -> Metadata:
+    from rgbt_deploy.runtime.onnx_model import read_onnx
+
+    return read_onnx(path)[1]

@@ -12,7 +12,7 @@ from onnx import numpy_helper
 
 from rgbt_deploy.errors import BackendError, ModelFileError
 from rgbt_deploy.machine import require
-from rgbt_deploy.runtime.backends import Loaded, Request
+from rgbt_deploy.runtime.backends.base import Loaded, Request
 from rgbt_deploy.runtime.host import HostPipeline
 from rgbt_deploy.runtime.onnx_model import read_onnx
 

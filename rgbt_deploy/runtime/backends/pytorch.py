@@ -10,7 +10,7 @@ import numpy as np
 
 from rgbt_deploy.errors import BackendError
 from rgbt_deploy.machine import require
-from rgbt_deploy.runtime.backends import Loaded, Request
+from rgbt_deploy.runtime.backends.base import Loaded, Request
 from rgbt_deploy.runtime.host import HostNetwork, HostPipeline
 
 

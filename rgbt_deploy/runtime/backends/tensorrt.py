@@ -5,11 +5,12 @@ from collections.abc import Callable
 from typing import Any
 
 from rgbt_deploy.errors import BackendError, GPUError, ModelFileError
-from rgbt_deploy.files import EXPORT_FILE, read_limited
-from rgbt_deploy.runtime.backends import Loaded, Request
+from rgbt_deploy.files import EXPORT_FILE, PathLike, read_limited
+from rgbt_deploy.runtime.backends.base import Loaded, Request
 from rgbt_deploy.runtime.cuda.device import Device
 from rgbt_deploy.runtime.cuda.driver import cu
 from rgbt_deploy.runtime.gpu import GPUPipeline
+from rgbt_deploy.runtime.metadata import Metadata
 from rgbt_deploy.runtime.network import DeviceTensor, planar_network
 from rgbt_deploy.runtime.trt import TURING, find_tensorrt, plan_metadata
 
@@ -70,3 +71,7 @@ def load(request: Request) -> Loaded:
 
         network = planar_network(device, spec, bind, capturable=built.get("dla") is None)
         return Loaded(spec, GPUPipeline(device, spec, network), metadata.reference)
+
+
+def read_metadata(path: PathLike) -> Metadata:
+    return plan_metadata(read_limited(path, EXPORT_FILE), path)

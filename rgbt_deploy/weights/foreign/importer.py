@@ -19,9 +19,9 @@ from rgbt_deploy.nn.families import FAMILIES
 from rgbt_deploy.nn.fusion import FUSIONS, Detector
 from rgbt_deploy.nn.joins import JOINS
 from rgbt_deploy.nn.pgi import PGIDetect
-from rgbt_deploy.nn.stored import STORED
 from rgbt_deploy.nn.wiring import Layer, Wire, layers_of
 from rgbt_deploy.spec.model import MAX_CLASSES, Origin
+from rgbt_deploy.weights.foreign.blocks import STORED, stored_form
 from rgbt_deploy.weights.foreign.layers import Unsupported, all_tensors, tensors
 from rgbt_deploy.weights.unpickle import Stub
 
@@ -67,7 +67,7 @@ def _match(ours: Wire, theirs: Wire) -> dict[Layer, Stub] | None:
         seen.add(pair)
         mine, other = pair[0].step, pair[1].step
         if isinstance(mine, Layer) and isinstance(other, Stub):
-            same = other.kind in STORED[mine.block].kinds and pairs.setdefault(mine, other) is other
+            same = other.kind in stored_form(mine.block).kinds and pairs.setdefault(mine, other) is other
         else:
             same = mine == other
         if not same or len(pair[0].inputs) != len(pair[1].inputs):
@@ -79,7 +79,7 @@ def _match(ours: Wire, theirs: Wire) -> dict[Layer, Stub] | None:
 def _departures(layer: Layer, stored: Stub) -> dict[str, Any]:
     defaults = {name: parameter.default for name, parameter in inspect.signature(layer.block).parameters.items()}
     expected = defaults | layer.options
-    found = {name: read(stored) for name, read in STORED[layer.block].options.items()}
+    found = {name: read(stored) for name, read in stored_form(layer.block).options.items()}
     return {name: value for name, value in found.items() if value != expected.get(name)}
 
 
@@ -93,9 +93,9 @@ def _variants(family: str, kinds: set[str], classes: int, ir_channels: int, **ta
     """A family's wirings at its first scale, unless the file lacks a kind of layer that they all have."""
     plain = ModelConfig(family, next(iter(FAMILIES[family].scales)), "rgb", classes, ir_channels)
     trunk = layers_of(sketch(plain).get_submodule("trunk"))
-    if any(kinds.isdisjoint(STORED[layer.block].kinds) for layer in trunk.values()):
+    if any(kinds.isdisjoint(stored_form(layer.block).kinds) for layer in trunk.values()):
         return
-    pgi = not kinds.isdisjoint(STORED[PGIDetect].kinds)
+    pgi = not kinds.isdisjoint(stored_form(PGIDetect).kinds)
     for fusion, join, main in product(FUSIONS, JOINS, ("ir", "rgb")):
         config = replace(plain, fusion=fusion, main=main, join=join, pgi=pgi, **task)
         if (fusion == "mcf" or main == "ir") and not conflict(config):

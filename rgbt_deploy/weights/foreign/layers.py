@@ -1,12 +1,13 @@
 """The tensors of one layer of a foreign checkpoint, which must compute what our block does."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from rgbt_deploy.nn.blocks import Conv
+from rgbt_deploy.weights.foreign.blocks import stored_form
 from rgbt_deploy.weights.unpickle import Stub
 
 _SAME_AS = {"Swish": "SiLU", "NonDynamicallyQuantizableLinear": "Linear"}
@@ -32,13 +33,13 @@ def all_tensors(layer: Stub, path: str = "", seen: set[Stub] | None = None) -> I
             yield from all_tensors(child, f"{path}{name}.", seen)
 
 
-def _check_settings(ours: nn.Module, theirs: Stub, names: dict[str, str], path: str) -> None:
+def _check_settings(ours: nn.Module, theirs: Stub, names: Mapping[str, str], path: str) -> None:
     """Its class, if one of PyTorch's, and each plain attribute that both have: strides, eps, heads and so on."""
     if type(ours).__module__.startswith("torch.") and type(ours).__name__ != _SAME_AS.get(theirs.kind, theirs.kind):
         raise Unsupported(f"{path} is a {theirs.kind} where {type(ours).__name__} is expected")
     if theirs.kind in ("Sequential", "ModuleList") and len(theirs.children) != len(ours._modules):
         raise Unsupported(f"{path} has {len(theirs.children)} parts where {len(ours._modules)} are expected")
-    for name, value in vars(ours).items():
+    for name, value in {**vars(ours), **stored_form(type(ours)).settings(ours, theirs, path)}.items():
         stored = theirs.state.get(names.get(name, name))
         compared = name[0] != "_" and name not in _NO_EFFECT and isinstance(value, _PLAIN)
         if compared and isinstance(stored, _PLAIN) and stored != value:
@@ -56,8 +57,10 @@ class _Reading:
         self.used.add(id(theirs[stored]))
         return theirs[stored]
 
-    def read(self, ours: nn.Module, theirs: Stub, path: str) -> None:
-        names = getattr(ours, "stored_names", {})
+    def read(self, ours: nn.Module, theirs: Stub, path: str, given_names: Mapping[str, str]) -> None:
+        """`given_names` are those that the blocks around this one have for its parts."""
+        form = stored_form(type(ours))
+        names = {**form.names, **given_names}
         _check_settings(ours, theirs, names, path)
         for name, tensor in [*ours.named_parameters(recurse=False), *ours.named_buffers(recurse=False)]:
             found = self.take(theirs, names.get(name, name), path)
@@ -67,10 +70,11 @@ class _Reading:
         folded = isinstance(ours, Conv) and "bn" not in theirs
         for name, child in ours.named_children():
             if not (folded and name == "bn"):
-                self.read(child, self.take(theirs, names.get(name, name), path), f"{path}.{name}")
+                inner = {key.partition(".")[2]: value for key, value in names.items() if key.startswith(f"{name}.")}
+                self.read(child, self.take(theirs, names.get(name, name), path), f"{path}.{name}", inner)
         if isinstance(ours, Conv) and (folded or "conv.bias" in theirs):
             self.absorb_bias(ours.bn, self.take(theirs, "conv.bias", path).float(), f"{path}.bn", folded)
-        for unused in getattr(ours, "stored_unused", ()):
+        for unused in form.unused:
             if unused in theirs:
                 self.used.update(id(tensor) for _, tensor in all_tensors(theirs[unused]))
 
@@ -86,7 +90,7 @@ class _Reading:
 def tensors(ours: nn.Module, theirs: Stub, path: str) -> dict[str, Tensor]:
     """The state of `ours`, whose name is `path`, from its counterpart."""
     reading = _Reading()
-    reading.read(ours, theirs, path)
+    reading.read(ours, theirs, path, {})
     if extra := [name for name, tensor in all_tensors(theirs) if id(tensor) not in reading.used]:
         raise Unsupported(f"{path} ({theirs.kind}) has the extra tensors {', '.join(extra[:5])}")
     return reading.state

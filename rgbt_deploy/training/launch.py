@@ -1,0 +1,122 @@
+"""Starting a run from its settings, or resuming one."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from rich.console import Console
+from rich.progress import Progress
+
+from rgbt_deploy.data.dataset import describe, open_dataset
+from rgbt_deploy.data.samples import Dataset
+from rgbt_deploy.data.splits import save_split, with_train_and_val
+from rgbt_deploy.errors import DataError, InputError
+from rgbt_deploy.files import PathLike, guard_outputs
+from rgbt_deploy.frames.pair import warn_if_blank
+from rgbt_deploy.spec.model import ModelSpec
+from rgbt_deploy.spec.sizes import Size
+from rgbt_deploy.training import runs
+from rgbt_deploy.training.devices import Worker, worker_on
+from rgbt_deploy.training.loop import Loop
+from rgbt_deploy.training.settings import Settings
+from rgbt_deploy.training.start import starting_model, starting_weights
+from rgbt_deploy.weights.checkpoint import load_model
+
+
+@dataclass(frozen=True)
+class Trained:
+    folder: Path
+    history: list[dict[str, float]]  # the rows of metrics.csv
+
+    @property
+    def best(self) -> Path:
+        return self.folder / "best.pt"
+
+    @property
+    def last(self) -> Path:
+        return self.folder / "last.pt"
+
+
+def _dataset(settings: Settings, split: PathLike | None, task: str, earlier: Path | None = None) -> Dataset:
+    if not settings.data:
+        raise InputError("No dataset was given. Pass --data with a data.yaml or a dataset's folder.")
+    dataset = open_dataset(settings.data, labels=settings.labels, labels_on=settings.labels_on, task=task)
+    return with_train_and_val(dataset, split, earlier)
+
+
+def _console(worker: Worker, quiet: bool) -> Console:
+    return Console(markup=False, emoji=False, highlight=False, soft_wrap=True, quiet=quiet or worker.rank > 0)
+
+
+def _check_frames(dataset: Dataset, spec: ModelSpec, asked: Size | None) -> None:
+    found = dataset.input_size(spec)
+    if asked and asked != found:
+        raise InputError(
+            f"imgsz is {asked[0]}x{asked[1]}, but training keeps the frames' shape, which gives {found[0]}x{found[1]}. "
+            f"Pass just the long side, --imgsz {max(asked)}. An export takes any shape."
+        )
+    warn_if_blank(dataset.samples[0].pair(spec))
+
+
+def _run(loop: Loop, folder: Path, console: Console) -> Trained:
+    height, width = loop.frames.size
+    kept = "decoded once" if loop.frames.whole else "streamed from disk"
+    console.print(
+        f"Training {loop.model.spec.model} at {height}x{width} on {loop.worker.device}, frames {kept}, in {folder}"
+    )
+    with Progress(console=console, transient=True, disable=not console.is_terminal, refresh_per_second=2) as bar:
+        loop.run(folder, bar, console.print)
+    trained = Trained(folder, loop.history)
+    console.print(f"Wrote {trained.best} and {trained.last}")
+    return trained
+
+
+def start_run(
+    settings: Settings, output: PathLike | None, device: str = "auto", quiet: bool = False, size: Size | None = None
+) -> Trained:
+    """`size` is the height and width that the user asked for, if both were given."""
+    with worker_on(device) as worker:
+        console = _console(worker, quiet)
+        folder = Path(output or runs.RUNS)
+        if output and worker.rank == 0:
+            runs.check_unused(folder)
+        source, task = starting_weights(settings)
+        earlier_split = Path(settings.weights).parent / "split.json" if settings.weights else None
+        dataset = _dataset(settings, settings.split, task, earlier_split)
+        if output:
+            guard_outputs([folder / name for name in runs.FILES], dataset.inputs())
+        console.print(describe(dataset))
+        model, frozen = starting_model(settings, source, dataset, console.print)
+        _check_frames(dataset, model.spec, size)
+
+        loop = Loop(model, dataset, settings, worker, frozen)
+        loop.begin()
+        if worker.rank == 0:
+            with runs.claim_folder(output) as folder:
+                runs.write_settings(folder, settings)
+                save_split(dataset, folder / "split.json")
+                loop.open_folder(folder)
+        return _run(loop, folder, console)
+
+
+def resume_run(
+    settings: Settings, last: Path, run: dict[str, Any], device: str, quiet: bool, size: Size | None
+) -> Trained:
+    """`run` is what the checkpoint `last` holds of it."""
+    with worker_on(device) as worker:
+        console = _console(worker, quiet)
+        folder = last.parent
+        if "state" not in run:
+            console.print(f"The run in {folder} has finished all its {settings.epochs} epochs.")
+            return Trained(folder, run["history"])
+        model = load_model(last)
+        dataset = _dataset(settings, folder / "split.json", model.spec.task)
+        if (dataset.class_names, dataset.keypoints) != (model.spec.class_names, model.spec.keypoints):
+            changed = "classes" if dataset.keypoints == model.spec.keypoints else "keypoints"
+            raise DataError(f"The {changed} of {settings.data} are no longer those of {last}. Start a new run.")
+        console.print("\n".join([f"Resuming {folder} after epoch {len(run['history'])}.", *dataset.notes]))
+        _check_frames(dataset, model.spec, size)
+
+        loop = Loop(model, dataset, settings, worker, run["frozen"], run["history"])
+        loop.begin(run["state"])
+        return _run(loop, folder, console)
