@@ -51,7 +51,7 @@ def backends(network: str, fusion: str, **options: Any) -> str:
         files = export(model, format="onnx,engine", imgsz=160, fp16=True, output=folder).files
         source = prepare_source(files["onnx"], [])
     try:
-        lower(source.graph.graph, source.metadata.spec)
+        lower(source.graph.graph, source.metadata)
     except UnsupportedOperator:
         return "ONNX, TensorRT"
     return "ONNX, TensorRT, native"

@@ -34,8 +34,8 @@ def advice(typed: str, known: Collection[str]) -> str:
     return f"Write {meant}." if meant else f"Use: {', '.join(known)}."
 
 
-def refuse_unknown(given: Iterable[str], known: Collection[str]) -> None:
-    """Raises UnknownOption for the first name that is not known."""
+def refuse_unknown(given: Iterable[str], known: Collection[str], error: type[UnknownOption] = UnknownOption) -> None:
+    """Raises `error` for the first name that is not known."""
     for name in given:
         if name not in known:
-            raise UnknownOption(f"There is no option {name}. {advice(name, known)}")
+            raise error(f"There is no option {name}. {advice(name, known)}")

@@ -7,8 +7,8 @@ import numpy as np
 from rgbt_deploy.frames.device import span
 from rgbt_deploy.runtime.cuda.device import Device
 from rgbt_deploy.runtime.cuda.driver import cu
+from rgbt_deploy.runtime.cuda.network import DeviceNetwork
 from rgbt_deploy.runtime.gpu import GPUPipeline
-from rgbt_deploy.runtime.network import DeviceNetwork
 from rgbt_deploy.spec.model import ModelSpec, Port
 
 

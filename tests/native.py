@@ -33,7 +33,7 @@ def code_of(kernel):
 
 
 def run_network(file, inputs):
-    """The predictions for NCHW inputs, with the launches in any order that their lanes and waits allow."""
+    """The predictions for NCHW inputs, with the launches in any order that their streams and waits allow."""
     spec, batch = file.metadata.spec, len(next(iter(inputs.values())))
     memory = np.concatenate([np.full(file.weights_offset, POISON, np.uint8), np.frombuffer(file.weights, np.uint8)])
     packed = np.ndarray((batch, *spec.size, file.input_channels), spec.dtype, memory, file.input_offset)
@@ -44,8 +44,8 @@ def run_network(file, inputs):
 
     before, tails = [], {}
     for index, each in enumerate(file.launches):
-        before.append([*each.after, *tails.get(each.lane, [])])
-        tails[each.lane] = [index]
+        before.append([*each.after, *tails.get(each.stream, [])])
+        tails[each.stream] = [index]
     for index in random_order(before, random.Random(0)):
         each = file.launches[index]
         kernel, arguments = file.kernels[each.kernel], [struct.pack("<Q", _BASE + at) for at in each.offsets]

@@ -51,4 +51,8 @@ def command(
 
 
 def main() -> None:
-    common.run(command)
+    gc.set_threshold(200_000)  # importing torch makes a million lasting objects, which the default scans over and over
+    try:
+        common.run(command)
+    finally:
+        gc.freeze()  # and so would the exit

@@ -37,9 +37,8 @@ def _store_metadata(graph: onnx.ModelProto, metadata: Metadata) -> None:
 def finished(source: SourceGraph, fp16: bool) -> SourceGraph:
     graph, metadata = source
     if fp16 and metadata.spec.dtype != "float16":
-        if (
-            metadata.reference.overflows_float16
-        ):  # ONNX Runtime computes in float32 on a CPU, so the check would miss this
+        # ONNX Runtime computes in float32 on a CPU, so the check would miss this.
+        if metadata.reference.overflows_float16:
             raise ExportError(f"This {metadata.spec.model} overflows in float16. Export without --fp16.")
         if metadata.spec.int8:  # QuantizeLinear takes float16 from opset 19, which needs IR version 9
             graph = onnx.version_converter.convert_version(graph, 19)

@@ -2,16 +2,18 @@
 
 import os
 from dataclasses import replace
-from pathlib import Path
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 from rgbt_deploy.data.dataset import open_dataset
 from rgbt_deploy.data.samples import Dataset
 from rgbt_deploy.errors import InputError, ModelFileError
 from rgbt_deploy.export import onnx_file
 from rgbt_deploy.export.graph import SourceGraph, finished
+from rgbt_deploy.files import PathLike
 from rgbt_deploy.frames.geometry import padded_size, place
 from rgbt_deploy.machine import require
+from rgbt_deploy.runtime.backends import BACKENDS, backends_for
 from rgbt_deploy.runtime.metadata import Metadata
 from rgbt_deploy.runtime.onnx_model import read_onnx
 from rgbt_deploy.spec.model import ModelSpec
@@ -40,71 +42,95 @@ def _input_size(spec: ModelSpec, imgsz: int | Size | None, notes: list[str]) -> 
     return side, side
 
 
-def prepare_source(
-    weights: Any,
-    notes: list[str],
-    *,
-    fp16: bool = False,
-    imgsz: Any = None,
-    batch: int | None = None,
-    dynamic: bool = False,
-    rig: Any = None,
-    thermal: ThermalChange = None,
-    modality: str | None = None,
-    data: Any = None,
-    int8: bool = False,
-    max_ap_loss: float = 0.01,
-) -> SourceGraph:
-    imgsz, rig = as_imgsz(imgsz), as_rig(rig)
-    if int8 and data is None:
+class Choices(NamedTuple):
+    """What the user asked of an export, beyond its formats."""
+
+    fp16: bool = False
+    imgsz: Any = None
+    batch: int | None = None
+    dynamic: bool = False
+    rig: Any = None
+    thermal: ThermalChange = None
+    modality: str | None = None
+    data: Any = None
+    int8: bool = False
+    max_ap_loss: float = 0.01
+
+
+def _with_choices(spec: ModelSpec, choices: Choices) -> tuple[ModelSpec, Dataset | None]:
+    """The dataset is opened here, since the model's task says how to read its labels."""
+    if choices.int8 and not task_of(spec).allows_int8:
+        raise InputError(f"--int8 is for detection, and this is a {spec.model}. Export it with --fp16 alone.")
+    dataset = None
+    if choices.data is not None:
+        dataset = open_dataset(choices.data, need_labels=False, task=spec.task)
+    if choices.batch is not None:
+        spec = replace(spec, batch=choices.batch, dynamic_batch=choices.dynamic)
+    elif choices.dynamic:
+        spec = replace(spec, batch=DYNAMIC_BATCH, dynamic_batch=True)
+    dataset_rig = dataset.rig if dataset else None
+    spec = replace(spec, rig=choices.rig or dataset_rig or spec.rig, thermal=spec.thermal.changed(choices.thermal))
+    if dataset and not isinstance(spec.rig, Rig):  # a measured rig fixes the frames' sizes itself
+        spec = replace(spec, frame_size=dataset.frame_size(spec))
+    return spec, dataset
+
+
+def _from_onnx(path: PathLike, choices: Choices) -> tuple[SourceGraph, Dataset | None]:
+    graph, metadata = read_onnx(path)
+    spec, dataset = _with_choices(metadata.spec, choices)
+    assert spec.size
+    height, width = spec.size
+    if choices.imgsz not in (None, spec.size, max(spec.size)) or choices.modality:
+        raise InputError(
+            f"{path} is fixed at {height}x{width} and to its sensors. To change either, export from the checkpoint."
+        )
+    return SourceGraph(graph, replace(metadata, spec=spec)), dataset
+
+
+def _from_checkpoint(weights: Any, choices: Choices, notes: list[str]) -> tuple[SourceGraph, Dataset | None]:
+    require("torch", "Exporting a checkpoint", "train")
+    from rgbt_deploy.weights.checkpoint import load_model
+
+    model = load_model(weights, modality=choices.modality) if isinstance(weights, str | os.PathLike) else weights
+    spec, dataset = _with_choices(model.spec, choices)
+    spec = replace(spec, size=_input_size(spec, choices.imgsz, notes))
+    return SourceGraph(*onnx_file.trace(model, spec)), dataset
+
+
+def _in_int8(source: SourceGraph, dataset: Dataset, choices: Choices, notes: list[str]) -> SourceGraph:
+    from rgbt_deploy.export.int8 import quantise
+
+    spec = source.metadata.spec
+    single = finished(SourceGraph(source.graph, _with_batch(source.metadata, 1, False)), fp16=False)
+    graph, metadata = quantise(single, dataset, choices.max_ap_loss, partial(finished, fp16=choices.fp16), notes)
+    return SourceGraph(graph, _with_batch(metadata, spec.batch, spec.dynamic_batch))
+
+
+def prepare_source(weights: Any, notes: list[str], **options: Any) -> SourceGraph:
+    """`weights` is a model, or the path of a checkpoint or an ONNX file. `options` are the fields of `Choices`."""
+    choices = Choices(**options)
+    choices = choices._replace(imgsz=as_imgsz(choices.imgsz), rig=as_rig(choices.rig))
+    if choices.int8 and choices.data is None:
         raise InputError("--int8 is calibrated on real pairs. Pass --data with a dataset or a folder of pairs.")
-    if not 0 <= max_ap_loss <= 1:
-        raise InputError(f"max_ap_loss is {max_ap_loss}. Pass a fraction, like 0.01.")
-    dataset: Dataset | None = None
+    if not 0 <= choices.max_ap_loss <= 1:
+        raise InputError(f"max_ap_loss is {choices.max_ap_loss}. Pass a fraction, like 0.01.")
 
-    def with_choices(spec: ModelSpec) -> ModelSpec:
-        nonlocal dataset  # opened here, since the model's task says how to read its labels
-        if int8 and not task_of(spec).allows_int8:
-            raise InputError(f"--int8 is for detection, and this is a {spec.model}. Export it with --fp16 alone.")
-        dataset = None if data is None else open_dataset(data, need_labels=False, task=spec.task)
-        if batch is not None or dynamic:
-            spec = replace(spec, batch=DYNAMIC_BATCH if batch is None else batch, dynamic_batch=dynamic)
-        spec = replace(spec, rig=rig or (dataset and dataset.rig) or spec.rig, thermal=spec.thermal.changed(thermal))
-        # A measured rig fixes the frames' sizes itself.
-        return replace(spec, frame_size=dataset.frame_size(spec)) if dataset and not isinstance(spec.rig, Rig) else spec
-
-    suffix = Path(weights).suffix.lower() if isinstance(weights, str | os.PathLike) else None
-    if suffix == ".onnx":
-        graph, metadata = read_onnx(weights)
-        metadata = replace(metadata, spec=with_choices(metadata.spec))
-        height, width = size = metadata.spec.size or (0, 0)
-        if imgsz not in (None, size, max(size)) or modality:
-            raise InputError(
-                f"{weights} is fixed at {height}x{width} and to its sensors. "
-                "To change either, export from the checkpoint."
-            )
-    elif suffix in (".engine", ".plan", ".rgbt"):
+    backends = backends_for(weights) if isinstance(weights, str | os.PathLike) else []
+    if BACKENDS["onnxruntime"] in backends:
+        source, dataset = _from_onnx(weights, choices)
+    elif all(backend.reads_checkpoints for backend in backends):
+        source, dataset = _from_checkpoint(weights, choices, notes)
+    else:
         raise ModelFileError(
             f"{weights} is a built engine, which cannot be exported again. Pass the .pt or .onnx file."
         )
-    else:
-        require("torch", "Exporting a checkpoint", "train")
-        from rgbt_deploy.weights.checkpoint import load_model
 
-        model = weights if suffix is None else load_model(weights, modality=modality)
-        spec = with_choices(model.spec)
-        graph, metadata = onnx_file.trace(model, replace(spec, size=_input_size(spec, imgsz, notes)))
-
-    if not (int8 and dataset):
-        return finished(SourceGraph(graph, metadata), fp16)
-    if metadata.spec.precision != "float32":
-        raise InputError(f"{weights} is {metadata.spec.precision}. Quantise the checkpoint or a float32 .onnx.")
-    from rgbt_deploy.export.int8 import quantise
-
-    spec = metadata.spec
-    single = finished(SourceGraph(graph, _with_batch(metadata, 1, False)), False)
-    graph, metadata = quantise(single, dataset, max_ap_loss, lambda trial: finished(trial, fp16), notes)
-    return finished(SourceGraph(graph, _with_batch(metadata, spec.batch, spec.dynamic_batch)), fp16)
+    if choices.int8 and dataset:
+        precision = source.metadata.spec.precision
+        if precision != "float32":
+            raise InputError(f"{weights} is {precision}. Quantise the checkpoint or a float32 .onnx.")
+        source = _in_int8(source, dataset, choices, notes)
+    return finished(source, choices.fp16)
 
 
 def _with_batch(metadata: Metadata, batch: int, dynamic: bool) -> Metadata:

@@ -74,7 +74,7 @@ def read_header(data: bytes | mmap.mmap) -> Header | None:
         return None
     try:
         header = _parse(io.BytesIO(data) if isinstance(data, bytes) else data, kind)
-    except (OSError, SyntaxError, ValueError, LookupError, TypeError, OverflowError, StructError):
+    except Exception:  # on damaged data, each of Pillow's parsers raises what it likes
         return None
     return header if is_whole(data, header) else None
 

@@ -23,7 +23,7 @@ class Attention(nn.Module):
         self.pe = Conv(width, width, kernel, groups=width, linear=True)
 
     def forward(self, x: Tensor) -> Tensor:
-        channels, height, width = map(int, x.shape[1:])
+        channels, height, width = x.shape[1:]
         sizes = [self.key_dim, self.key_dim, self.head_dim]
         runs = [self.area, height * width // self.area] if self.area > 1 else [height * width]
         query, key, value = self.qkv(x).reshape(-1, self.num_heads, sum(sizes), *runs).split(sizes, 2)
@@ -49,11 +49,11 @@ class AttentionBlock(nn.Module):
 
 
 def to_tokens(x: Tensor) -> Tensor:
-    return x.reshape(-1, int(x.shape[1]), int(x.shape[2]) * int(x.shape[3])).transpose(1, 2)
+    return x.reshape(-1, x.shape[1], x.shape[2] * x.shape[3]).transpose(1, 2)
 
 
 def to_map(tokens: Tensor, height: int, width: int) -> Tensor:
-    return tokens.transpose(1, 2).reshape(-1, int(tokens.shape[2]), int(height), int(width))
+    return tokens.transpose(1, 2).reshape(-1, tokens.shape[2], int(height), int(width))
 
 
 def angles(positions: Tensor, frequencies: int) -> Tensor:
@@ -66,10 +66,8 @@ def attend(
     query: Tensor, key: Tensor, value: Tensor, heads: int, mask: Tensor | None = None, dropout: float = 0.0
 ) -> Tensor:
     """Multi-head attention on projected tokens. `mask` is true where a query may see a key."""
-    length, width = map(int, query.shape[1:])
-    query, key, value = (
-        x.reshape(-1, int(x.shape[1]), heads, width // heads).transpose(1, 2) for x in (query, key, value)
-    )
+    length, width = query.shape[1:]
+    query, key, value = (x.reshape(-1, x.shape[1], heads, width // heads).transpose(1, 2) for x in (query, key, value))
     attended = functional.scaled_dot_product_attention(query, key, value, mask, dropout, scale=(width // heads) ** -0.5)
     return attended.transpose(1, 2).reshape(-1, length, width)
 

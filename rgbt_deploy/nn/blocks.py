@@ -1,6 +1,6 @@
 """Convolutional blocks that several families share. Each takes its input width first.
 
-Sizes are read with int() so that an ONNX trace holds constants and only the batch axis can vary.
+A reshape gives the batch axis as -1, since in an export that is the only size that can vary.
 """
 
 from collections.abc import Callable, Iterable

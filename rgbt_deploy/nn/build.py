@@ -68,10 +68,11 @@ def parse_name(name: str) -> tuple[str, str, str]:
         for fusion in FUSIONS:
             if str(name).lower() in (f"{base}-{fusion}", f"{family}{scale}-{fusion}"):
                 return family, scale, fusion
-    suffixes = ", ".join(task.suffix for task in TASKS.values() if task.suffix)
+    *suffixes, last_suffix = (task.suffix for task in TASKS.values() if task.suffix)
     raise InputError(
         f"There is no model named {name!r}. Write <network>-<fusion>, like yolo11n-mid-p3. "
-        f"Networks: {', '.join(bases)}. Fusions: {', '.join(FUSIONS)}. Tasks: {suffixes}."
+        f"Networks: {', '.join(bases)}. Fusions: {', '.join(FUSIONS)}. "
+        f"For another task, add {', '.join(suffixes)} or {last_suffix}."
     )
 
 

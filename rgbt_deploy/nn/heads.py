@@ -18,7 +18,7 @@ def anchor_grid(maps: Sequence[Tensor], strides: Sequence[int]) -> tuple[Tensor,
     """The cell centres (2, anchors), in cells, and the strides (1, anchors) of maps shaped (..., H, W)."""
     centres, steps = [], []
     for level, stride in zip(maps, strides):
-        height, width = map(int, level.shape[-2:])
+        height, width = level.shape[-2:]
         ys, xs = (torch.arange(side, device=level.device, dtype=torch.float32) + 0.5 for side in (height, width))
         centres.append(torch.stack([xs.repeat(height), ys[:, None].expand(height, width).reshape(-1)]))
         steps.append(torch.full((1, height * width), float(stride), device=level.device))
@@ -27,7 +27,7 @@ def anchor_grid(maps: Sequence[Tensor], strides: Sequence[int]) -> tuple[Tensor,
 
 def flatten_levels(maps: Sequence[Tensor]) -> Tensor:
     """(B, C, anchors) in float32: level by level, each row-major."""
-    return torch.cat([x.reshape(-1, int(x.shape[1]), int(x.shape[2]) * int(x.shape[3])) for x in maps], 2).float()
+    return torch.cat([x.reshape(-1, x.shape[1], x.shape[2] * x.shape[3]) for x in maps], 2).float()
 
 
 def run_branches(boxes: nn.ModuleList, classes: nn.ModuleList, maps: Sequence[Tensor]) -> Logits:
@@ -79,7 +79,7 @@ class Detect(nn.Module):
 
     def distances(self, box_logits: Tensor) -> Tensor:
         """Left, top, right and bottom in cells, (B, 4, anchors), from flattened logits."""
-        bins = box_logits.reshape(-1, 4, BINS, int(box_logits.shape[2]))
+        bins = box_logits.reshape(-1, 4, BINS, box_logits.shape[2])
         return (bins.softmax(2) * self.bins.float()[:, None]).sum(2)
 
     def decode(self, logits: Logits) -> Tensor:

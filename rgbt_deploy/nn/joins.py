@@ -61,7 +61,7 @@ class CTF(nn.Module):
         self.fc1, self.fc2 = nn.Linear(width, 2 * width), nn.Linear(2 * width, width)
 
     def forward(self, *maps: Tensor) -> Tensor:
-        channels, height, width = map(int, maps[0].shape[1:])
+        channels, height, width = maps[0].shape[1:]
         turns = angles(torch.arange(height * width, device=maps[0].device), channels // 2)
         code = torch.stack([turns.sin(), turns.cos()], 2).reshape(-1, channels).half()  # as checkpoints round it
         visible, thermal = (self.embedding(to_tokens(x)) * channels**0.5 + code.to(x.dtype) for x in maps)
@@ -127,7 +127,7 @@ class _PreNorm(nn.Module):
 
 def _averaging(x: Tensor, axis: int, cells: int) -> Tensor:
     """Adaptive average pooling along one axis as a (cells, side) matrix: ONNX has no operator for it."""
-    side = int(x.shape[axis])
+    side = x.shape[axis]
     cell, pixel = torch.arange(cells, device=x.device)[:, None], torch.arange(side, device=x.device)
     inside = (((pixel + 1) * cells > cell * side) & (pixel * cells < (cell + 1) * side)).to(x.dtype)
     return inside / inside.sum(1, keepdim=True)

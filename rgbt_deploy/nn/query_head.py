@@ -77,7 +77,7 @@ class DeformableAttention(nn.Module):
         self.sampling_offsets.bias.data.copy_(points.repeat(1, levels, 1).flatten())
 
     def forward(self, x: Tensor, boxes: Tensor, maps: Sequence[Tensor]) -> Tensor:
-        (queries, width), samples = map(int, x.shape[1:]), len(maps) * POINTS
+        (queries, width), samples = x.shape[1:], len(maps) * POINTS
 
         def by_head(values: Tensor, size: int) -> Tensor:
             return (
@@ -88,7 +88,7 @@ class DeformableAttention(nn.Module):
         places = centres + self.sampling_offsets(x).reshape(-1, queries, HEADS * samples, 2) * sizes / (2 * POINTS)
         read = []
         for level, grid in zip(maps, by_head(2 * places - 1, 2).split([POINTS] * len(maps), 2)):
-            size = int(level.shape[2]), int(level.shape[3])
+            size = level.shape[2], level.shape[3]
             values = to_map(self.value_proj(to_tokens(level)), *size).reshape(-1, width // HEADS, *size)
             read.append(functional.grid_sample(values, grid, align_corners=False))
         weights = by_head(self.attention_weights(x), 1).reshape(-1, 1, queries, samples).softmax(3)
@@ -139,7 +139,7 @@ class QueryHead(nn.Module):
 
     def extent(self, maps: Sequence[Tensor]) -> Tensor:
         """The input's width and height."""
-        return maps[0].new_tensor([int(maps[0].shape[axis]) * self.strides[0] for axis in (3, 2)])
+        return maps[0].new_tensor([maps[0].shape[axis] * self.strides[0] for axis in (3, 2)])
 
     def propose(self, maps: Sequence[Tensor]) -> tuple[Tensor, Guess]:
         """The best tokens, best first, and their own guess."""
@@ -148,8 +148,8 @@ class QueryHead(nn.Module):
         valid = ((priors > 0.01) & (priors < 0.99)).float().prod(1, keepdim=True)
         tokens = self.enc_output(torch.cat([to_tokens(x) for x in maps], 1) * valid)
         logits = self.enc_score_head(tokens)
-        best = logits.amax(2).topk(min(self.num_queries, int(logits.shape[1])), 1).indices
-        tokens, logits = (x.gather(1, best[..., None].expand(-1, -1, int(x.shape[2]))) for x in (tokens, logits))
+        best = logits.amax(2).topk(min(self.num_queries, logits.shape[1]), 1).indices
+        tokens, logits = (x.gather(1, best[..., None].expand(-1, -1, x.shape[2])) for x in (tokens, logits))
         start = (_logit(priors) + (1 - valid) * 1e4)[best]  # as good as infinite, without the NaN
         return tokens, Guess((start + self.enc_bbox_head(tokens)).sigmoid(), logits)
 

@@ -81,11 +81,11 @@ def up(x: Tensor) -> Tensor:
 @link
 def to_batch(rgb: Tensor, ir: Tensor) -> Tensor:
     """Each pair as two three-channel images, one after the other."""
-    planes = [ir] * (3 // int(ir.shape[1]))
-    return torch.cat([rgb, *planes], 1).reshape(-1, 3, int(rgb.shape[2]), int(rgb.shape[3]))
+    planes = [ir] * (3 // ir.shape[1])
+    return torch.cat([rgb, *planes], 1).reshape(-1, 3, rgb.shape[2], rgb.shape[3])
 
 
 @link
 def from_batch(x: Tensor) -> Tensor:
     """The two images' features as [visible, thermal] channels."""
-    return x.reshape(-1, 2 * int(x.shape[1]), int(x.shape[2]), int(x.shape[3]))
+    return x.reshape(-1, 2 * x.shape[1], x.shape[2], x.shape[3])

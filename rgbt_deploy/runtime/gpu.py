@@ -15,10 +15,10 @@ from rgbt_deploy.runtime.cuda import params
 from rgbt_deploy.runtime.cuda.device import Device, Stopwatch
 from rgbt_deploy.runtime.cuda.driver import cu
 from rgbt_deploy.runtime.cuda.frames import FrameBuffer
+from rgbt_deploy.runtime.cuda.network import DeviceNetwork
 from rgbt_deploy.runtime.cuda.nvrtc import compile_pipeline
 from rgbt_deploy.runtime.cuda.sharing import Sharing, faster_sharing
 from rgbt_deploy.runtime.cuda.stages import Stages
-from rgbt_deploy.runtime.network import DeviceNetwork
 from rgbt_deploy.runtime.pipeline import Pending
 from rgbt_deploy.spec.model import ModelSpec
 from rgbt_deploy.tasks import output_shapes

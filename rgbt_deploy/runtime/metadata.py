@@ -3,7 +3,7 @@
 import base64
 import json
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -24,11 +24,20 @@ def _decoded(text: str) -> np.ndarray:
     return np.frombuffer(base64.b64decode(text), "<f4")
 
 
+class HeadTensors(NamedTuple):
+    """Names in an ONNX graph."""
+
+    convolutions: list[str]  # the results of all the head's convolutions
+    boxes: list[str]  # of those, each level's box logits; none unless the head has anchors
+    scores: list[str]  # and its class logits
+
+
 @dataclass(frozen=True)
 class Metadata:
     spec: ModelSpec
     reference: Reference
     built: dict[str, Any] = field(default_factory=dict)  # for which GPU, and by which tools
+    head: HeadTensors | None = None  # only in an ONNX file
 
     def for_storage(self) -> "Metadata":
         """With the reference cut to about 2 MB. That is all of it unless there are very many anchors or classes."""
@@ -42,6 +51,8 @@ class Metadata:
             "reference": {"seed": self.reference.seed, "noise": self.reference.noise, **encoded},
             "built": self.built,
         }
+        if self.head:
+            stored["head"] = self.head._asdict()
         return json.dumps(stored, separators=(",", ":"))
 
     @classmethod
@@ -60,10 +71,14 @@ class Metadata:
             if not (spec.size and spec.anchors > 0 and len(boxes) and len(scores)):
                 raise ValueError("it has no input size or no reference output")
             noise = {name: list(map(float, values)) for name, values in dict(reference["noise"]).items()}
+            head = None
+            if "head" in stored:
+                head = HeadTensors(*(list(map(str, stored["head"][name])) for name in HeadTensors._fields))
             return cls(
                 spec,
                 Reference(int(reference["seed"]) % 2**32, boxes.reshape(-1, 4), scores, noise, extras),
                 dict(stored["built"]),
+                head,
             )
         except (KeyError, TypeError, ValueError, OverflowError, RecursionError) as error:
             raise ModelFileError(f"{path} has a description that cannot be read: {error}. Export it again.") from error

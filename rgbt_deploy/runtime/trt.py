@@ -136,7 +136,7 @@ def find_tensorrt(flavour: str | None = None) -> TensorRT:
 def plan_name(metadata: Metadata) -> str:
     """The metadata as a network name, with as much of the reference as fits. The file stays a plain plan."""
     for anchors in range(128, 15, -8):
-        sampled = replace(metadata, reference=metadata.reference.sample(anchors, 2 * anchors))
+        sampled = replace(metadata, reference=metadata.reference.sample(anchors, 2 * anchors), head=None)
         name = f"rgbt-deploy<{base64.b64encode(zlib.compress(sampled.to_json().encode(), 9)).decode()}>"
         if len(name) <= _NAME_LIMIT:
             return name

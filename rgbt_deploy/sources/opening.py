@@ -11,6 +11,10 @@ from rgbt_deploy.sources.stills import Stills
 from rgbt_deploy.typos import refuse_unknown
 
 
+class UnknownSourceOption(UnknownOption, SourceError):
+    """Both, so that either handler catches it."""
+
+
 def _family(address: Address) -> str:
     stills = {"image": "an image", "folder": "a folder"}
     return "live" if address.live else stills.get(address.kind, "a video")
@@ -22,7 +26,7 @@ def open_source(rgb: SourceName | None = None, ir: SourceName | None = None, **o
     A live source is a camera's number or device, a URL, a GStreamer pipeline, or a function that opens something with
     the `read` and `release` of cv2.VideoCapture. That function is called again to reconnect.
     """
-    refuse_unknown(options, [option.name for option in fields(SourceOptions)])
+    refuse_unknown(options, [option.name for option in fields(SourceOptions)], UnknownSourceOption)
     settings = SourceOptions(**options)
     addresses = {
         sensor: address_of(source, sensor) for sensor, source in (("rgb", rgb), ("ir", ir)) if source is not None

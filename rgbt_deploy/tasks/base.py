@@ -38,7 +38,7 @@ class Task:
     suffix: ClassVar[str]  # of a model's name, like -seg
 
     # These two need torch, so they are named here as "module:class", for nn/ and training/ to load.
-    network: ClassVar[str] = "rgbt_deploy.nn.tasks.shapes.base:TaskNetwork"
+    network: ClassVar[str] = "rgbt_deploy.nn.tasks.base:TaskNetwork"
     loss: ClassVar[str | None] = None  # None for the one that goes with the family's own head
 
     has_boxes: ClassVar[bool] = True  # or else a pair has one class, which is its folder's name

@@ -24,7 +24,7 @@ class Classification(Detections):
 class ClassifyTask(Task):
     name = "classify"
     suffix = "-cls"
-    network = "rgbt_deploy.nn.tasks.shapes.classify:ClassifyNetwork"
+    network = "rgbt_deploy.nn.tasks.classify:ClassifyNetwork"
     loss = "rgbt_deploy.training.losses.classify:ClassifyLoss"
     has_boxes = False
     dense_output = "predictions"

@@ -139,7 +139,7 @@ def keypoint_similarity(found: np.ndarray, box: np.ndarray, shape: Shape | None,
 class PoseTask(Task):
     name = "pose"
     suffix = "-pose"
-    network = "rgbt_deploy.nn.tasks.shapes.pose:PoseNetwork"
+    network = "rgbt_deploy.nn.tasks.pose:PoseNetwork"
     loss = "rgbt_deploy.training.losses.pose:PoseLoss"
     has_keypoints = True
     shape_reader = KeypointReader

@@ -203,7 +203,7 @@ def _true_mask(label: np.ndarray, shape: Shape | None) -> Crop:
 class SegmentTask(Task):
     name = "segment"
     suffix = "-seg"
-    network = "rgbt_deploy.nn.tasks.shapes.segment:SegmentNetwork"
+    network = "rgbt_deploy.nn.tasks.segment:SegmentNetwork"
     loss = "rgbt_deploy.training.losses.segment:SegmentLoss"
     shape_reader = PolygonReader
     dense_output = "prototypes"

@@ -13,7 +13,7 @@ import torch
 from onnx import numpy_helper
 
 from rgbt_deploy import BackendError, ExportError, InputError, ModelFileError, RGBTEngine, Rig, ThermalMapping, export
-from rgbt_deploy.export import onnx_file as onnx_module
+from rgbt_deploy.export import graph as graph_module
 from rgbt_deploy.export import targets
 from rgbt_deploy.export.graph import Builder
 from rgbt_deploy.frames.pair import make_pair, network_inputs
@@ -85,9 +85,11 @@ def test_a_dynamic_batch_takes_any_size(onnx_file, tmp_path):
     ("fp16", "level", "amount"), [(False, 0, 0.01), (False, 2, 0.1), (True, 0, 1.0), (True, 2, 1.0)]
 )
 def test_one_corrupt_box_weight_fails_the_export_and_leaves_earlier_files(fp16, level, amount, tmp_path, monkeypatch):
-    describe = onnx_module.describe
+    describe = graph_module._store_metadata
     monkeypatch.setattr(
-        onnx_module, "describe", lambda *given: (corrupt_a_box_weight(given[0], level, amount), describe(*given))
+        graph_module,
+        "_store_metadata",
+        lambda *given: (corrupt_a_box_weight(given[0], level, amount), describe(*given)),
     )
     (earlier := tmp_path / "m.onnx").write_text("earlier")
     with pytest.raises(ExportError, match=r"m\.onnx was not written.* boxes are off"):

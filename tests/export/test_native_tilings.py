@@ -111,7 +111,7 @@ def int8_errors(rng, arch, folder, wanted):
     inputs = {
         name: x.astype(np.float16).astype(np.float32) for name, x in generated_inputs(source.metadata.spec).items()
     }
-    layers = [layer for layer in quantisable_layers(source.graph) if layer.input not in inputs]
+    layers = [layer for layer in quantisable_layers(source.graph, source.metadata.head) if layer.input not in inputs]
     layers = wanted(layers)
     graph = quantised(source.graph, layers, clip_limits(source.graph, layers, [lambda: inputs]))
     rounded = SourceGraph(graph, replace(source.metadata, spec=replace(source.metadata.spec, int8=0.5)))

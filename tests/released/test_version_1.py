@@ -5,6 +5,7 @@ The weights and frames are generated. results.npz has that release's own outputs
 
 import json
 import lzma
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +15,7 @@ from rgbt_deploy import RGBTEngine, Rig, ThermalMapping, train
 from rgbt_deploy.data.dataset import open_dataset
 from rgbt_deploy.data.splits import with_train_and_val
 from rgbt_deploy.data.synthetic import write_scenes
+from rgbt_deploy.export.source import prepare_source
 from rgbt_deploy.training.recipes import read_recipe
 from tests.shared import assert_parity
 
@@ -95,3 +97,13 @@ def test_an_interrupted_run_ends_as_the_whole_run_did(scenes, tmp_path):
     history = train(data=scenes, output=folder, resume=True, device="cpu", quiet=True).history
     losses = [[row[name] for name in ("box", "class", "dfl")] for row in history]
     np.testing.assert_allclose(losses, result("losses"), rtol=0.02)
+
+
+@pytest.mark.parametrize("name", ["float32.onnx", "int8.onnx"])
+def test_an_onnx_file_still_builds_a_native_engine(name, tmp_path):
+    from tests.native import assert_matches_onnx_runtime, built
+
+    source = prepare_source(unpacked(name, tmp_path), [])
+    spec = replace(source.metadata.spec, rig=None)
+    source = source._replace(metadata=replace(source.metadata, spec=spec))
+    assert_matches_onnx_runtime(built(source, tmp_path), source)

@@ -111,7 +111,7 @@ def test_float16_keeps_float32_outputs_and_builds_a_plan_that_can_check_them(suf
     graph, metadata = read_onnx(halved)
     assert {port.type.tensor_type.elem_type for port in graph.graph.output} == {onnx.TensorProto.FLOAT}
     with pytest.raises(UnsupportedOperator, match="--format engine,onnx"):
-        lower(graph.graph, metadata.spec)
+        lower(graph.graph, metadata)
     if emulator:
         pytest.skip("the emulated driver cannot load a real plan")
     try:

@@ -99,7 +99,8 @@ def quantise(
                 "costs cannot be measured. Pass --data with pairs that show its objects, and check --imgsz and --rig."
             )
 
-        layers = quantisable_layers(graph)
+        assert source.metadata.head
+        layers = quantisable_layers(graph, source.metadata.head)
         limits = clip_limits(graph, layers, [partial(inputs, sample) for sample in _spaced(samples, CALIBRATION_PAIRS)])
         probe, tried = network_inputs(spec, probe_pair(spec, source.metadata.reference.seed)), []
         for chosen in _choices(graph, layers, limits, map(inputs, _spaced(samples, SENSITIVITY_PAIRS))):

@@ -12,6 +12,8 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
+from rgbt_deploy.runtime.metadata import HeadTensors
+
 LEVELS = 127
 _SMALLEST_SCALE = 1e-6  # still above zero in float16
 
@@ -22,7 +24,7 @@ class Convolution(NamedTuple):
     work: float  # its share of all convolutions' multiplications
 
 
-def quantisable_layers(model: onnx.ModelProto) -> list[Convolution]:
+def quantisable_layers(model: onnx.ModelProto, head: HeadTensors) -> list[Convolution]:
     """All convolutions but the head's, which decide boxes directly, and depthwise ones, which gain nothing."""
     graph = onnx.shape_inference.infer_shapes(model, data_prop=True).graph
     shapes = {value.name: [axis.dim_value for axis in value.type.tensor_type.shape.dim] for value in graph.value_info}
@@ -32,7 +34,7 @@ def quantisable_layers(model: onnx.ModelProto) -> list[Convolution]:
     return [
         Convolution(node.output[0], node.input[0], count / sum(work))
         for node, count in zip(convs, work)
-        if not node.input[1].startswith("head.") and filters[node.input[1]][1] > 1
+        if node.output[0] not in head.convolutions and filters[node.input[1]][1] > 1
     ]
 
 

@@ -63,7 +63,7 @@ def builder(arch: str | None) -> Builder:
 
 def _planner(source: SourceGraph, float_type: str, gpu: GPU) -> Planner:
     spec = source.metadata.spec.with_dtype(float_type)
-    network = lower(source.graph.graph, spec)
+    network = lower(source.graph.graph, replace(source.metadata, spec=spec))
     simplify(network, gpu, spec.batch)
     return Planner(network, gpu, spec)
 
@@ -97,7 +97,7 @@ def build_engine(gpu: GPU, tuned: bool, source: SourceGraph, notes: list[str] | 
         "bytes_moved": program.bytes_moved,
     }
     return NativeFile(
-        metadata=replace(source.metadata, spec=spec, built=built).for_storage(),
+        metadata=replace(source.metadata, spec=spec, built=built, head=None).for_storage(),
         launches=program.launches,
         kernels=[compiled[each].kernel for each in program.sources],
         input_offset=program.input_offset,

@@ -62,13 +62,3 @@ class Graph:
             nodes.append(self.only_reader(name, op_type))
             name = nodes[-1].output[0]
         return nodes
-
-    def source(self, name: str, op_type: str) -> NodeProto:
-        """The node that makes a tensor, which must be of the given type."""
-        if (node := self.producers[name]).op_type != op_type:
-            raise unsupported(node, "in this position")
-        return node
-
-    def uncast(self, name: str) -> str:
-        node = self.producers[name]
-        return self.uncast(node.input[0]) if node.op_type == "Cast" else name

@@ -1,41 +1,34 @@
-"""Recognising the nodes of nn.heads.Detect.decode."""
+"""Decoding boxes and scores, which the head's last convolutions do as they write their results."""
 
-from onnx import NodeProto
-
+from rgbt_deploy.errors import UnsupportedOperator
 from rgbt_deploy.export.native import ir
 from rgbt_deploy.export.native.graph import unsupported
 from rgbt_deploy.export.native.values import Values
+from rgbt_deploy.runtime.metadata import HeadTensors
+from rgbt_deploy.spec.model import ModelSpec
+from rgbt_deploy.tasks import task_of
 
 _BINS = 16  # of each side of a box
 
 
-def lower_head(values: Values, output: str) -> None:
-    """Has the convolutions that give the head's logits write the predictions."""
-    graph = values.graph
-
-    def back(name: str, *op_types: str) -> NodeProto:
-        """The last of a line of nodes that leads to a tensor, each through its first input."""
-        for op_type in op_types:
-            node = graph.source(graph.uncast(name), op_type)
-            name = node.input[0]
-        return node
-
-    def levels(joined: NodeProto) -> list[str]:
-        return [graph.uncast(back(name, "Reshape").input[0]) for name in joined.input]
-
-    predictions = back(output, "Concat")
-    if len(predictions.input) != 2:
-        raise unsupported(predictions, "of more than boxes and scores")
-    scaled = back(predictions.input[0], "Mul")
-    sizes = back(scaled.input[0], "Concat").input[1]
-    boxes = levels(back(sizes, "Add", "Split", "ReduceSum", "Mul", "Softmax", "Reshape", "Concat"))
-    classes = levels(back(predictions.input[1], "Sigmoid", "Concat"))
-
-    values.image, first_anchor, strides = 0, 0, graph.constant(scaled, 1).ravel()
-    for level in zip(boxes, classes):
+def lower_head(values: Values, spec: ModelSpec, head: HeadTensors | None) -> None:
+    assert spec.size
+    task = task_of(spec)
+    if not (head and head.boxes) or task.extra_rows(spec.keypoints) or task.dense_output:
+        raise UnsupportedOperator(
+            f"The native engine decodes only boxes and scores, so it cannot run the head of a {spec.model}. "
+            "Use TensorRT or ONNX Runtime: --format engine,onnx."
+        )
+    if not values.graph.producers.keys() >= {*head.boxes, *head.scores}:
+        raise UnsupportedOperator("The ONNX graph lacks the tensors that its description names. Export it again.")
+    values.image = 0
+    first_anchor = 0
+    for level in zip(head.boxes, head.scores):
         for part, name in zip(("box", "scores"), level):
-            op = values.dense(name, predictions)
+            node = values.graph.producers[name]
+            op = values.dense(name, node)
             if part == "box" and op.channels != 4 * _BINS:
-                raise unsupported(predictions, f"unless a box has 4 x {_BINS} logits")
-            op.outputs, op.decode = [], ir.Decode(part, int(strides[first_anchor]), first_anchor)
+                raise unsupported(node, f"unless a box has 4 x {_BINS} logits")
+            op.outputs = []
+            op.decode = ir.Decode(part, spec.size[0] // op.size[0], first_anchor)
         first_anchor += op.size[0] * op.size[1]

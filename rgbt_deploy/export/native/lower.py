@@ -16,6 +16,7 @@ from rgbt_deploy.export.native.head import lower_head
 from rgbt_deploy.export.native.ir import POINT, Map
 from rgbt_deploy.export.native.values import Planes, Values, by_map, real_channels
 from rgbt_deploy.export.precision import network_nodes
+from rgbt_deploy.runtime.metadata import Metadata
 from rgbt_deploy.spec.model import ModelSpec
 
 _SHAPE_ARITHMETIC = "Shape", "Slice"
@@ -255,8 +256,8 @@ class Lowering(Values):
             self.define(node.output[0], [x for image in images if isinstance(image, list) for x in image])
 
 
-def lower(graph: onnx.GraphProto, spec: ModelSpec) -> ir.Network:
-    lowering = Lowering(graph, spec)
+def lower(graph: onnx.GraphProto, metadata: Metadata) -> ir.Network:
+    lowering = Lowering(graph, metadata.spec)
     lowering.run(network_nodes(graph))
-    lower_head(lowering, graph.output[0].name)
+    lower_head(lowering, metadata.spec, metadata.head)
     return lowering.network

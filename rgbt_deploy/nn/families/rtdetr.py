@@ -48,7 +48,7 @@ class AIFI(nn.Module):
         self.fc1, self.act, self.fc2 = nn.Linear(width, 4 * width), nn.GELU(), nn.Linear(4 * width, width)
 
     def forward(self, x: Tensor) -> Tensor:
-        channels, height, width = map(int, x.shape[1:])
+        channels, height, width = x.shape[1:]
         # Counted by the height, as trained weights expect. On a square input these are the rows and columns.
         outer, inner = torch.arange(width, device=x.device), torch.arange(height, device=x.device)
         u, v = (angles(at, channels // 4) for at in (outer[:, None].repeat(1, height).flatten(), inner.repeat(width)))

@@ -24,7 +24,7 @@ class Pose(ShapeHead):
     def points(self, extras: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
         """Places (B, keypoints, 2, anchors), and visibility logits (B, keypoints, 1 or 0, anchors)."""
         centres, strides = anchor_grid(extras, self.strides)
-        raw = flatten_levels(extras).reshape(-1, self.keypoints.count, self.keypoints.values, int(strides.shape[1]))
+        raw = flatten_levels(extras).reshape(-1, self.keypoints.count, self.keypoints.values, strides.shape[1])
         return (raw[:, :, :2] * 2 + (centres - 0.5)) * strides, raw[:, :, 2:]
 
     def forward(self, *maps: Tensor) -> Any:
@@ -34,7 +34,7 @@ class Pose(ShapeHead):
         points, visibility = self.points(extras)
         if self.keypoints.values == 3:
             points = torch.cat([points, visibility.sigmoid()], 2)
-        return torch.cat([found, points.reshape(-1, int(extras[0].shape[1]), int(found.shape[2]))], 1)
+        return torch.cat([found, points.reshape(-1, extras[0].shape[1], found.shape[2])], 1)
 
 
 class PoseNetwork(ShapeNetwork):

@@ -12,10 +12,10 @@ from rgbt_deploy.kernels import pipeline_digest
 from rgbt_deploy.runtime.backends.base import Loaded, Request
 from rgbt_deploy.runtime.cuda.device import Device, Pointer, launch
 from rgbt_deploy.runtime.cuda.driver import cu, driver_version
+from rgbt_deploy.runtime.cuda.network import DeviceNetwork
 from rgbt_deploy.runtime.gpu import GPUPipeline
 from rgbt_deploy.runtime.metadata import Metadata
 from rgbt_deploy.runtime.native_file import Kernel, NativeFile
-from rgbt_deploy.runtime.network import DeviceNetwork
 
 
 class LoadedKernel:

@@ -97,8 +97,8 @@ def load(request: Request) -> Loaded:
 
 
 def _load_on_gpu(ort: Any, data: bytes, request: Request, device: "Device") -> Loaded:
+    from rgbt_deploy.runtime.cuda.network import DeviceTensor, planar_network
     from rgbt_deploy.runtime.gpu import GPUPipeline
-    from rgbt_deploy.runtime.network import DeviceTensor, planar_network
 
     settings = {"device_id": device.ordinal, "user_compute_stream": str(int(device.stream)), "use_tf32": 0}
     session = cuda_session(ort, data, request.path, settings)

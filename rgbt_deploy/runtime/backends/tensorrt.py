@@ -9,9 +9,9 @@ from rgbt_deploy.files import EXPORT_FILE, PathLike, read_limited
 from rgbt_deploy.runtime.backends.base import Loaded, Request
 from rgbt_deploy.runtime.cuda.device import Device
 from rgbt_deploy.runtime.cuda.driver import cu
+from rgbt_deploy.runtime.cuda.network import DeviceTensor, planar_network
 from rgbt_deploy.runtime.gpu import GPUPipeline
 from rgbt_deploy.runtime.metadata import Metadata
-from rgbt_deploy.runtime.network import DeviceTensor, planar_network
 from rgbt_deploy.runtime.trt import TURING, find_tensorrt, plan_metadata
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from rgbt_deploy.runtime.cuda import params
 from rgbt_deploy.runtime.cuda.device import Device, Int, Pointer, launch
 from rgbt_deploy.runtime.cuda.driver import cu
-from rgbt_deploy.runtime.network import DeviceNetwork
+from rgbt_deploy.runtime.cuda.network import DeviceNetwork
 from rgbt_deploy.spec.model import ModelSpec
 from rgbt_deploy.spec.thermal import COUNTS
 from rgbt_deploy.tasks import task_of
