@@ -4,6 +4,7 @@ import re
 import shlex
 import shutil
 from dataclasses import replace
+from pathlib import Path
 
 import cv2
 import pytest
@@ -14,6 +15,7 @@ from rgbt_deploy import export, save_model
 from rgbt_deploy.data.dataset import open_dataset
 from rgbt_deploy.data.synthetic import make_scene, write_scenes
 from tests.commands import run_command
+from tests.datasets import write
 from tests.models import lively_model
 from tests.shared import ROOT
 
@@ -55,7 +57,7 @@ def stand_ins(tmp_path_factory):
 
 
 def run_line(line):
-    words = shlex.split(line, comments=True)
+    words = shlex.split(re.sub(r"hf://\S+/", "", line), comments=True)  # a stand-in has the file's name
     if words[:3] == ["python", "-m", "rgbt_deploy"]:
         words = [f"rgbt-{words[3]}", *words[4:]]
     if not words or not words[0].startswith("rgbt-"):
@@ -73,6 +75,10 @@ def test_a_pages_commands_and_snippets_run(page, stand_ins, tmp_path, monkeypatc
     if page.name == "tasks.md":
         write_task_scenes(".", "segment", 4, 6)
         shutil.copy("visible/0.png", "visible.png")
+    if page.name == "walkthrough.md":
+        shutil.copytree("visible", "pairs/visible")
+        shutil.copytree("thermal", "pairs/thermal")
+        write(Path("pairs/labels"), {f"{number}.txt": "0 0.5 0.5 0.2 0.4" for number in range(4)})
     train = rgbt_deploy.train
     monkeypatch.setattr(rgbt_deploy, "train", lambda *given, **named: train(*given, **named | SHORT_RUN), raising=False)
     names = {}

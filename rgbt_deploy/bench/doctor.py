@@ -77,7 +77,8 @@ def _gpu() -> str:
 
 
 def _kernels() -> None:
-    cubin, driver = compile_pipeline(describe_gpu().arch), driver_version()[0]
+    cubin = compile_pipeline(describe_gpu().arch)
+    driver = driver_version()[0]
     if cubin.cuda > driver:
         raise BackendError(
             f"NVRTC is CUDA {cubin.cuda} and the driver {driver}. Run: pip install nvidia-cuda-nvrtc-cu{driver}"
@@ -96,9 +97,11 @@ def _onnx_on_gpu() -> str:
 
 def _build_native() -> str:
     try:
-        arch, how = f"sm_{describe_gpu().arch}", "tuned for this GPU, or for another with --arch"
+        arch = f"sm_{describe_gpu().arch}"
+        how = "tuned for this GPU, or for another with --arch"
     except BackendError:
-        arch, how = "sm_87", "for another machine, with --arch"
+        arch = "sm_87"
+        how = "for another machine, with --arch"
     builder_for("native", arch)
     compile_pipeline(int(arch[3:]))
     return "NVRTC {}.{}, {}".format(*nvrtc_version(int(arch[3:])), how)
@@ -108,7 +111,8 @@ def _tiny_plan() -> bytes:
     builder_for("engine")
     trt = find_tensorrt()
     builder = trt.create("Builder")
-    network, config = builder.create_network(trt.network_flags(False)), builder.create_builder_config()
+    network = builder.create_network(trt.network_flags(False))
+    config = builder.create_builder_config()
     parser = trt.api.OnnxParser(network, trt.logger)
     parsed = parser.parse(_tiny_network())
     with suppress(BackendError):  # with no GPU, TensorRT-RTX builds for most

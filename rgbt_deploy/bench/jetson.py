@@ -21,7 +21,8 @@ def _text(path: Path) -> str:
 
 
 def _number(path: Path) -> int | None:
-    return int(text) if re.fullmatch(r"-?\d+", text := _text(path)) else None
+    text = _text(path)
+    return int(text) if re.fullmatch(r"-?\d+", text) else None
 
 
 class Jetson:
@@ -42,7 +43,8 @@ class Jetson:
         mode = re.search(r"pmode:(\d+)", _text(self._root / "var/lib/nvpmodel/status"))
         pattern = rf"^<\s*POWER_MODEL\s+ID={int(mode[1])}\s+NAME=(\S+?)\s*>" if mode else None
         name = pattern and re.search(pattern, _text(self._root / "etc/nvpmodel.conf"), re.MULTILINE)
-        lowest, highest = self._gpu_mhz("min_freq"), self._gpu_mhz("max_freq")
+        lowest = self._gpu_mhz("min_freq")
+        highest = self._gpu_mhz("max_freq")
         cpu_khz = _number(self._root / "sys/devices/system/cpu/cpu0/cpufreq/scaling_max_freq")
         return {
             "board": self.model or "Jetson",
@@ -76,7 +78,8 @@ class Jetson:
 
     def _watts(self) -> float | None:
         """The whole module's power. Some rails are parts of others, so they cannot simply be added up."""
-        drivers, rails = self._root / "sys/bus/i2c/drivers", {}
+        drivers = self._root / "sys/bus/i2c/drivers"
+        rails = {}
         for path in drivers.glob("ina238/*/hwmon/hwmon*/power1_input"):  # Thor
             if microwatts := _number(path):
                 return microwatts / 1e6

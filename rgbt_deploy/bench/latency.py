@@ -11,7 +11,8 @@ import numpy as np
 from rgbt_deploy.errors import InputError
 from rgbt_deploy.runtime.engine import RGBTEngine
 
-_WARM_UP_SECONDS, _WARM_UP_RUNS = 0.3, 3
+_WARM_UP_SECONDS = 0.3
+_WARM_UP_RUNS = 3
 
 
 @dataclass(frozen=True)
@@ -36,23 +37,35 @@ def time_calls(
     for name, value in (("runs", runs), ("seconds", seconds), ("fps", fps)):
         if value is not None and not 0 < value < math.inf:
             raise InputError(f"{name} is {value}. Pass a number above 0.")
-    began, warmed = perf_counter(), 0
+    began = perf_counter()
+    warmed = 0
     while warmed < _WARM_UP_RUNS or perf_counter() - began < _WARM_UP_SECONDS:
         call()
         warmed += 1
 
-    times, missed, frame, began = list[float](), 0, 0, perf_counter()
-    while len(times) < runs if runs else not times or perf_counter() - began < seconds:
+    times: list[float] = []
+    missed = 0
+    frame = 0
+    began = perf_counter()
+
+    def done() -> bool:
+        if runs:
+            return len(times) >= runs
+        return bool(times) and perf_counter() - began >= seconds
+
+    while not done():
         if fps:
             newest = math.floor((perf_counter() - began) * fps)
-            missed, frame = missed + max(newest - frame, 0), max(newest, frame)  # a live source drops stale frames
+            missed += max(newest - frame, 0)  # a live source drops stale frames
+            frame = max(newest, frame)
             sleep(max(began + frame / fps - perf_counter(), 0))
         start = perf_counter()
         call()
         end = perf_counter()
         times.append(end - start)
         frame += 1
-        missed += bool(fps and end > began + frame / fps)
+        if fps and end > began + frame / fps:
+            missed += 1
         between()
     elapsed = max(perf_counter() - began, frame / fps) if fps else sum(times)
     p50, p90, p99, worst = (1e3 * np.percentile(times, [50, 90, 99, 100])).tolist()

@@ -52,7 +52,8 @@ class Machine:
         }
         if self.ordinal is not None:
             with suppress(BackendError):  # torch can use a GPU without cuda-bindings
-                gpu, (major, minor) = describe_gpu(self.ordinal), driver_version()
+                gpu = describe_gpu(self.ordinal)
+                major, minor = driver_version()
                 found |= {"gpu": gpu.name, "arch": f"sm_{gpu.arch}", "multiprocessors": gpu.multiprocessors}
                 versions["cuda driver"] = f"{major}.{minor}"
         found |= self._sensors.describe() if self._sensors else {}

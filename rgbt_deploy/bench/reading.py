@@ -19,7 +19,9 @@ class Recorder:
     """Call it between timed calls. A thread would take the interpreter's lock in the middle of them."""
 
     def __init__(self, read: Callable[[], Reading]) -> None:
-        self._read, self._due, self._readings = read, 0.0, list[Reading]()
+        self._read = read
+        self._due = 0.0
+        self._readings: list[Reading] = []
 
     def __call__(self) -> None:
         if perf_counter() >= self._due:

@@ -33,7 +33,9 @@ def _rows(result: Result) -> dict[str, str | None]:
     def number(value: float | None, digits: int = 3) -> str | None:
         return None if value is None else f"{value:,.{digits}f}"
 
-    machine, paced, frames = result["machine"], result["paced"] or {}, result["frames"]
+    machine = result["machine"]
+    paced = result["paced"] or {}
+    frames = result["frames"]
     sizes = [f"{shape[0]}x{shape[1]}" for shape in (frames["rgb"], frames["ir"]) if shape]
     return {
         "file": str(result["weights"]),
@@ -92,7 +94,8 @@ def plot(path: PathLike, results: list[Result]) -> None:
     from matplotlib.figure import Figure
 
     figure = Figure(figsize=(9, 1.5 + 0.7 * len(results)), layout="constrained")
-    axes, places = figure.subplots(), range(len(results))
+    axes = figure.subplots()
+    places = range(len(results))
     medians, tails = ([result[key] for result in results] for key in ("p50_ms", "p99_ms"))
     axes.barh(places, tails, 0.6, color="#c5d7ea", label="p99")
     axes.barh(places, medians, 0.6, color="#2a6099", label="p50")

@@ -68,7 +68,9 @@ def benchmark(
     rgb, ir = check_pair(rgb, ir)  # files are decoded once, outside the timing
     started = perf_counter()
     with _gpu_memory(device) as gpu_megabytes, RGBTEngine(path, device=device, **engine_options) as engine:
-        generated, spec, machine = rgb is None and ir is None, engine.spec, Machine(engine.device)
+        generated = rgb is None and ir is None
+        spec = engine.spec
+        machine = Machine(engine.device)
         if generated:
             rgb, ir = _generated_frames(spec)
         found = engine.infer(rgb, ir)

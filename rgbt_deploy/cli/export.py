@@ -1,5 +1,6 @@
 """rgbt-export"""
 
+import gc
 from pathlib import Path
 from typing import Annotated
 

@@ -23,7 +23,8 @@ def command(
     if json:
         print(dumps(found, indent=2))
         return
-    size, rig = found["size"], found["rig"]
+    size = found["size"]
+    rig = found["rig"]
     runs_on = f"{found['backend']}, {found['precision']}"
     if found["int8"]:
         runs_on += f" ({found['int8']:.0%} of the work)"

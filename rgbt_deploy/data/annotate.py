@@ -27,7 +27,9 @@ class Annotator:
         self._task = task
         self.naming = Naming(config, index.id_names)
         self.reader = TaskReader(task, config, self.naming)
-        self._config, self._index, self._reasonable = config, index, reasonable
+        self._config = config
+        self._index = index
+        self._reasonable = reasonable
         self._rgb_sizes = SizeReader()
         self._ir_sizes = SizeReader()
         self._owners: dict[int | str, str] = {}
@@ -58,9 +60,13 @@ class Annotator:
             )
         height, width = size
         across, down = (width, height) if labels.relative else (1, 1)
-        rows, shapes = [], []
+        rows = []
+        shapes = []
         for box in labels.boxes:
-            x1, y1, x2, y2 = box.x1 * across, box.y1 * down, box.x2 * across, box.y2 * down
+            x1 = box.x1 * across
+            y1 = box.y1 * down
+            x2 = box.x2 * across
+            y2 = box.y2 * down
             if not (x1 <= x2 and y1 <= y2 and x1 <= width and y1 <= height and x2 >= 0 and y2 >= 0):
                 raise DataError(
                     f"{labels.file}, {box.where}: the box from ({x1:g}, {y1:g}) to ({x2:g}, {y2:g}) is inside out, "
@@ -71,7 +77,10 @@ class Annotator:
             if self._reasonable:
                 margin = min(x1, y1, width - x2, height - y2)
                 ignored = ignored or box.hidden or y2 - y1 < REASONABLE_HEIGHT or margin < REASONABLE_MARGIN
-            x1, y1, x2, y2 = max(x1, 0), max(y1, 0), min(x2, width), min(y2, height)
+            x1 = max(x1, 0)
+            y1 = max(y1, 0)
+            x2 = min(x2, width)
+            y2 = min(y2, height)
             if x1 == x2 or y1 == y2:
                 self.empty_boxes += 1
             elif class_id is None:
@@ -90,15 +99,19 @@ class Annotator:
 
     def sample(self, rgb: str, ir: str) -> tuple[Sample, bool]:
         """The pair with its labels, and whether any file gave some."""
-        sizes, sources = {"rgb": self._rgb_sizes.size(rgb), "ir": self._ir_sizes.size(ir)}, self._index.find(rgb)
+        sizes = {"rgb": self._rgb_sizes.size(rgb), "ir": self._ir_sizes.size(ir)}
+        sources = self._index.find(rgb)
         found = []
         if not self._task.has_boxes:
-            found, sources = [self.reader.whole_pair(rgb, sizes[self._config.labels_on or "rgb"])], []
+            found = [self.reader.whole_pair(rgb, sizes[self._config.labels_on or "rgb"])]
+            sources = []
         for source in sources:
-            found.append(labels := self.reader.read(source))
+            labels = self.reader.read(source)
+            found.append(labels)
             if (owner := self._owners.setdefault(source if isinstance(source, str) else id(source), rgb)) != rgb:
                 raise DataError(f"{labels.file} fits both {owner} and {rgb}. Give the labels the frames' folders")
-        labelled, found = bool(found), self._of_stated_camera(found) or [Labels("", [])]
+        labelled = bool(found)
+        found = self._of_stated_camera(found) or [Labels("", [])]
         camera = self._camera(found[0], sizes)
         rows, shapes = self._rows(found[0], sizes[camera])
         for other in found[1:]:

@@ -11,6 +11,7 @@ def _meaning(name: str) -> str:
 
 def match_classes(names: Sequence[str], known: Sequence[str]) -> list[int | None]:
     """Where each name stands among `known`: as it is written, or else in another case or by a common synonym."""
-    exact, taken = {name: index for index, name in enumerate(known)}, set(names)
+    exact = {name: index for index, name in enumerate(known)}
+    taken = set(names)
     loose = {_meaning(name): index for index, name in enumerate(known) if name not in taken}
     return [exact[name] if name in exact else loose.pop(_meaning(name), None) for name in names]

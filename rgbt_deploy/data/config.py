@@ -49,7 +49,8 @@ def existing_path(text: str, bases: list[Path], what: str) -> Path:
     try:
         given = Path(text.replace("\\", "/")).expanduser()
         for base in bases:
-            tried.append(path := Path(os.path.normpath(base.absolute() / given)))
+            path = Path(os.path.normpath(base.absolute() / given))
+            tried.append(path)
             if path.exists():
                 return path
     except (OSError, RuntimeError):
@@ -117,15 +118,19 @@ def read_config(data: Path) -> Config:
 
     root = (paths("path", [data.parent, Path()]) or [data.parent])[0]
     config = Config(data, root, names=_names(content, data), labels=paths("labels", [root]))
-    config.ignore, config.skip = _texts(content, "ignore", data), _texts(content, "skip", data)
-    config.keypoints, config.other_keys = _keypoints(content, data), sorted(content.keys() - _KEYS)
+    config.ignore = _texts(content, "ignore", data)
+    config.skip = _texts(content, "skip", data)
+    config.keypoints = _keypoints(content, data)
+    config.other_keys = sorted(content.keys() - _KEYS)
     config.check_swap = str(content.get("check_swap")).lower() not in ("false", "no", "off")
     for split in SPLITS:
-        entries, thermal = paths(split, [root]), paths(f"{split}_ir", [root])
+        entries = paths(split, [root])
+        thermal = paths(f"{split}_ir", [root])
         if thermal and (len(thermal) != len(entries) or not all(map(Path.is_dir, entries + thermal))):
             raise DataError(f"{data}: {split}_ir must name one folder for each folder of {split}.")
         if entries:
-            config.entries[split], config.thermal[split] = entries, thermal
+            config.entries[split] = entries
+            config.thermal[split] = thermal
     if words := _texts(content, "pairs", data):
         if len({word.lower() for word in words}) != 2 or len(words) != 2 or any(config.thermal.values()):
             raise DataError(f"{data}: pairs needs two different words, like [visible, infrared], and no *_ir keys.")

@@ -108,8 +108,10 @@ def open_dataset(
             layout.problems.append(str(error))
     refuse(config.file, list(dict.fromkeys(layout.problems)))
 
-    classes, keypoints = annotator.classes(), annotator.reader.keypoints
-    names, samples = list(classes), [sample for sample, _ in read.values()]
+    classes = annotator.classes()
+    keypoints = annotator.reader.keypoints
+    names = list(classes)
+    samples = [sample for sample, _ in read.values()]
     labelled = any(found for _, found in read.values())
     if (need_labels and not (labelled and names)) or len(names) > MAX_CLASSES:
         raise DataError(
@@ -153,8 +155,11 @@ def describe(dataset: Dataset) -> str:
         objects = labels[~is_region(labels)]
         for class_id, name in enumerate(dataset.class_names):
             boxes = objects[objects[:, LABEL_CLASS] == class_id]
-            width, height = np.median(boxes[:, 2:4] - boxes[:, :2], 0) if len(boxes) else (0, 0)
-            lines.append(f"    {name}: {len(boxes):,} boxes" + f", median {height:.0f}x{width:.0f}" * bool(len(boxes)))
+            line = f"    {name}: {len(boxes):,} boxes"
+            if len(boxes):
+                width, height = np.median(boxes[:, 2:4] - boxes[:, :2], 0)
+                line += f", median {height:.0f}x{width:.0f}"
+            lines.append(line)
         if len(objects) < len(labels):
             lines.append(f"    {len(labels) - len(objects):,} ignore regions")
     return "\n".join([*lines, *(f"  {note}" for note in dataset.notes)])

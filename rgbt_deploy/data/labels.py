@@ -44,22 +44,26 @@ def _bbgt(fields: list[str], file: str, where: str) -> Box:
 
 def _vedai(fields: list[str], file: str, where: str) -> Box:
     numbers = as_numbers(fields, file, where)
-    xs, ys = numbers[6:10], numbers[10:]
+    xs = numbers[6:10]
+    ys = numbers[10:]
     return Box(min(xs), min(ys), max(xs), max(ys), VEDAI_CLASSES.get(int(numbers[3]), "other"), where)
 
 
 def _read_text(file: str) -> Labels:
     lines = read_lines(file)
     if lines and lines[0][1].startswith("% bbGt"):
-        lines, count, parse, form = lines[1:], 12, _bbgt, "KAIST's `label x y w h occlusion` and 6 more"
+        lines = lines[1:]
+        count = 12
+        parse = _bbgt
+        form = "KAIST's `label x y w h occlusion` and 6 more"
     elif lines and len(lines[0][1].split()) == 14 and file.rpartition("/")[2][:-4].isdecimal():
-        count, parse, form = 14, _vedai, "VEDAI's centre, angle, class, two flags and four corners"
+        count = 14
+        parse = _vedai
+        form = "VEDAI's centre, angle, class, two flags and four corners"
     else:
-        count, parse, form = (
-            5,
-            yolo_box,
-            "`class x y width height`, or for polygons and keypoints use a -seg or -pose model",
-        )
+        count = 5
+        parse = yolo_box
+        form = "`class x y width height`, or for polygons and keypoints use a -seg or -pose model"
     boxes = []
     for number, line in lines[: MAX_BOXES + 1]:
         if len(fields := line.split()) != count:
@@ -85,7 +89,9 @@ def _read_xml(file: str) -> Labels:
         raise DataError(f"{file} starts with <{root.tag}>, but Pascal VOC labels start with <annotation>.")
     boxes = []
     for number, item in enumerate(root.findall("object"), 1):
-        where, name, box = f"object {number}", (item.findtext("name") or "").strip(), item.find("bndbox")
+        where = f"object {number}"
+        name = (item.findtext("name") or "").strip()
+        box = item.find("bndbox")
         if not name or box is None:
             raise DataError(f"{file}, {where}: it lacks a <name> or a <bndbox>. Add it, or remove the object.")
         difficult = (item.findtext("difficult") or "").strip().lower() in ("1", "true")
@@ -122,7 +128,9 @@ def read_coco(file: str) -> tuple[list[str], dict[str, Labels]] | None:
         if any(category["name"] in (None, "") for category in content["categories"]):
             raise DataError(f"{file}: a category has no name. Classes are matched by name, so give it one.")
         categories = {category["id"]: category for category in content["categories"]}
-        where, images, by_name = "images", {}, {}
+        where = "images"
+        images = {}
+        by_name = {}
         for image in content["images"]:
             name = image["file_name"].replace("\\", "/")
             if image["id"] in images or name in by_name:
@@ -133,7 +141,8 @@ def read_coco(file: str) -> tuple[list[str], dict[str, Labels]] | None:
             where = f"annotation {number}"
             x, y, width, height = as_numbers(item["bbox"], file, where)
             ignored = any(as_numbers([item.get("iscrowd") or 0, item.get("ignore") or 0], file, where))
-            name, record = names[item["category_id"]], (item, categories[item["category_id"]])
+            name = names[item["category_id"]]
+            record = (item, categories[item["category_id"]])
             images[item["image_id"]].boxes.append(Box(x, y, x + width, y + height, name, where, ignored, record=record))
         return [names[key] for key in sorted(names)], by_name
     except KeyError as error:

@@ -53,7 +53,8 @@ class Layout:
         return self._files[folder]
 
     def _entry(self, entry: Path, thermal: list[Path]) -> Pairs:
-        words, listed = self.config.words, None
+        words = self.config.words
+        listed = None
         if thermal:
             self._walk(entry.as_posix())
             pairs, left = pair_folders(entry.as_posix(), thermal[0].as_posix(), words)
@@ -70,7 +71,9 @@ class Layout:
         return [pair for pair in pairs if listed is None or not listed.isdisjoint(pair)]
 
     def _whole_folder(self) -> None:
-        words, files, start = self.config.words, self._walk(self._root), len(self._root)
+        words = self.config.words
+        files = self._walk(self._root)
+        start = len(self._root)
         pairs, left = find_pairs(files, words)
         in_use = {_folder(file) for pair in pairs for file in pair}
         other = {f for f in map(_folder, left) if pairs and f not in in_use and not words.sensors(f[start:])}
@@ -87,7 +90,9 @@ class Layout:
 
     def _split_by_lists(self, pairs: Pairs, lists: list[str]) -> None:
         """A line of train.txt or val.txt names a frame, and its folders too where several have that name."""
-        words, by_stem, listed = self.config.words, defaultdict(list), set()
+        words = self.config.words
+        by_stem = defaultdict(list)
+        listed = set()
         for pair in pairs:
             by_stem[words.key(pair[0])[1]].append(pair)
         for file in lists:

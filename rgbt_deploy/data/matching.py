@@ -37,7 +37,8 @@ class LabelIndex:
         self.class_names: dict[str, list[str]] = {}  # by COCO file
         self.id_names: list[str] = []  # files that name YOLO's class ids
         self.coco_images = 0
-        self._words, self._root = words, f"{root}/"  # only the dataset's own folders count
+        self._words = words
+        self._root = f"{root}/"  # only the dataset's own folders count
         self._folders = cache(lambda folders: tuple(filter(None, map(_plain, folders))))
         self._by_stem: dict[str, list[tuple[Folders, str | None, LabelSource]]] = defaultdict(list)
         self._fits = cache(self._fit)

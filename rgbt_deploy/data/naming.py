@@ -17,7 +17,8 @@ class Naming:
     """Without `names` in the config, `met` grows as classes are met, and `ordered` puts them in order at the end."""
 
     def __init__(self, config: Config, name_files: Sequence[str]) -> None:
-        self._config, self._name_files = config, name_files
+        self._config = config
+        self._name_files = name_files
         self.met = list(config.names or ())
         self._ids: dict[str | int | None, int | None] = {None: ANY_CLASS}
         self._numbered = False  # whether a label gave its class by number

@@ -36,7 +36,8 @@ class Sample(NamedTuple):
 
     def frames(self) -> tuple[np.ndarray, np.ndarray]:
         """The visible frame (B, G, R) and the thermal one, at its own bit depth."""
-        rgb, ir = read_image(self.rgb), read_image(self.ir)
+        rgb = read_image(self.rgb)
+        ir = read_image(self.ir)
         if (rgb.shape[:2], ir.shape[:2]) != (self.rgb_size, self.ir_size):
             raise InputError(f"{self.rgb} or its partner is not the size that its header gave. Save both as PNG.")
         return (rgb if rgb.ndim == 3 else np.dstack([rgb] * 3)), ir
@@ -59,7 +60,8 @@ class Sample(NamedTuple):
 
     def shapes_on(self, placement: Placement) -> list[Shape | None]:
         """The shapes of those labels."""
-        both, cameras = self._with_both_sizes(placement), (self.camera, placement.camera)
+        both = self._with_both_sizes(placement)
+        cameras = (self.camera, placement.camera)
         shapes = compress(self.shapes or [None] * len(self.labels), self._placed(placement)[1])
         placed = [shape and shape.at(convert_points(both, shape.points[:, :2], *cameras)) for shape in shapes]
         return placed + [None] * len(self._margins(placement))
@@ -110,7 +112,8 @@ class Dataset:
                 f"With a rig the frames of {self.root} are not aligned, and it does not say which camera its labels "
                 f"were drawn on. {SAY_WHICH_CAMERA} If they are aligned already, pass --rig same-view."
             )
-        samples, found = self.samples, Counter[Placement]()
+        samples = self.samples
+        found = Counter[Placement]()
         for sizes, count in Counter((sample.rgb_size, sample.ir_size) for sample in samples).items():
             try:
                 found[place(spec.train_size, *sizes, spec.rig, spec.canvas, spec.resize)] = count

@@ -25,7 +25,8 @@ SPLIT_VERSION = 1
 UNSPLIT = "all"
 VAL_SHARE = 0.2
 _BLOCKS = 20
-_SPLIT = re.compile(r"(?<![a-z])(train|val|test)(?:ing|id|idation)?(?![a-z])|^set(0\d|1[01])$", re.IGNORECASE)
+_SPLIT = re.compile(r"(?<![a-z])(train|val|test)(?:ing|id|idation)?(?![a-z])", re.IGNORECASE)
+_KAIST_SET = re.compile(r"set(0\d|1[01])", re.IGNORECASE)
 _NUMBERED = re.compile(r"(.*?)(\d{1,18})\D*")
 
 
@@ -33,14 +34,17 @@ _NUMBERED = re.compile(r"(.*?)(\d{1,18})\D*")
 def split_named(name: str) -> str | None:
     """The split that a folder or file is named for."""
     found = _SPLIT.search(name)
-    return found[1].lower() if found and found[1] else None
+    return found[1].lower() if found else None
 
 
 @lru_cache(maxsize=1024)
 def split_of(folder: str, kaist: bool) -> str:
+    """By the innermost folder that is named for a split. KAIST trains on its sets 00 to 05, and tests on the rest."""
     for name in reversed(folder.split("/")):
-        if (found := _SPLIT.search(name)) and (found[1] or kaist):
-            return found[1].lower() if found[1] else "train" if int(found[2]) < 6 else "test"
+        if split := split_named(name):
+            return split
+        if kaist and _KAIST_SET.fullmatch(name):
+            return "train" if int(name[3:]) < 6 else "test"
     return UNSPLIT
 
 
@@ -71,10 +75,12 @@ def _hold_out(groups: list[list[Sample]], wanted: float) -> list[Sample]:
 
 def make_split(samples: Sequence[Sample]) -> tuple[list[Sample], list[Sample], str]:
     """Training and validation pairs, and by what. Neighbouring frames are nearly copies, so they stay together."""
-    ordered, recordings = sorted(samples, key=lambda sample: natural_order(sample.rgb)), defaultdict(list)
+    ordered = sorted(samples, key=lambda sample: natural_order(sample.rgb))
+    recordings = defaultdict(list)
     for sample in ordered:
         recordings[_recording(sample)].append(sample)
-    wanted, size = max(len(samples) * VAL_SHARE, 1), math.ceil(len(samples) / _BLOCKS)
+    wanted = max(len(samples) * VAL_SHARE, 1)
+    size = math.ceil(len(samples) / _BLOCKS)
     held = _hold_out(_blocks(recordings.values(), size), wanted)
     unit = f"block of {size} neighbouring frames"
     if len(held) < wanted / 2:
@@ -147,9 +153,41 @@ def _made_split(dataset: Dataset, pool: Sequence[Sample], earlier: SavedSplit | 
         return {"train": train, "val": held}, f"The dataset has no split, so a fifth is held out, by {unit}."
     known = {sample.rgb for sample in earlier.train + earlier.val}
     new = [sample for sample in pool if sample.rgb not in known]
-    train, held = split(new)[:2] if len(new) >= 1 / VAL_SHARE else (new, [])
+    if len(new) >= 1 / VAL_SHARE:
+        train, held, _ = split(new)
+    else:
+        train = new
+        held = []
     note = "The dataset has no split, so pairs stay on the side that they had in the starting weights' run."
     return {"train": earlier.train + train, "val": earlier.val + held}, note
+
+
+def _saved_split(dataset: Dataset, path: PathLike) -> tuple[Splits, list[str]]:
+    split = SavedSplit.read(dataset, path)
+    if not split.fits:
+        lacking = f"lists {split.lost[0]} and others, which {dataset.root} lacks" if split.lost else "is empty"
+        raise DataError(f"{path} {lacking}. Use the dataset that it was made for.")
+    notes = [f"The split is that of {Path(path)}."]
+    if split.lost:
+        notes.append(f"{len(split.lost):,} of its pairs are no longer in the dataset, for example {split.lost[0]}.")
+    unlisted = len(dataset.samples) - len({sample.rgb for sample in split.train + split.val})
+    if unlisted:
+        notes.append(f"{unlisted:,} pairs of the dataset are not in it, and are not used.")
+    return {"train": split.train, "val": split.val}, notes
+
+
+def _own_split(dataset: Dataset, earlier: SavedSplit | None) -> tuple[Splits, list[str]]:
+    given = dataset.splits
+    train = given.get("train") or given.get(UNSPLIT)
+    if train and "val" in given:
+        return {"train": train, "val": given["val"]}, []
+    if train and "test" in given:
+        return {"train": train, "val": given["test"]}, ["The test split is used to validate."]
+    pool = given.get("train") or dataset.samples
+    if len(pool) < 2:
+        raise DataError(f"{dataset.root} has one labelled pair. Training and validation need at least one each.")
+    splits, note = _made_split(dataset, pool, earlier)
+    return splits, [note]
 
 
 def with_train_and_val(dataset: Dataset, saved: PathLike | None = None, earlier: Path | None = None) -> Dataset:
@@ -158,26 +196,15 @@ def with_train_and_val(dataset: Dataset, saved: PathLike | None = None, earlier:
     saved: a split.json to use.
     earlier: where the split.json of the starting weights would be. What they were trained on is not held out.
     """
-    given, held = dataset.splits, dataset.splits.get("val") or dataset.splits.get("test")
-    before = SavedSplit.read(dataset, earlier) if earlier and earlier.is_file() else None
+    before = None
+    if earlier and earlier.is_file():
+        before = SavedSplit.read(dataset, earlier)
     if saved:
-        split = SavedSplit.read(dataset, saved)
-        if not split.fits:
-            lacking = f"lists {split.lost[0]} and others, which {dataset.root} lacks" if split.lost else "is empty"
-            raise DataError(f"{saved} {lacking}. Use the dataset that it was made for.")
-        splits, notes = {"train": split.train, "val": split.val}, [f"The split is that of {Path(saved)}."]
-        if split.lost:
-            notes.append(f"{len(split.lost):,} of its pairs are no longer in the dataset, for example {split.lost[0]}.")
-        if unlisted := len(dataset.samples) - len({sample.rgb for sample in split.train + split.val}):
-            notes.append(f"{unlisted:,} pairs of the dataset are not in it, and are not used.")
-    elif held and (train := given.get("train") or given.get(UNSPLIT)):
-        splits, notes = {"train": train, "val": held}, [] if "val" in given else ["The test split is used to validate."]
-    elif len(pool := given.get("train") or dataset.samples) < 2:
-        raise DataError(f"{dataset.root} has one labelled pair. Training and validation need at least one each.")
+        splits, notes = _saved_split(dataset, saved)
     else:
-        splits, note = _made_split(dataset, pool, before)
-        notes = [note]
-    if before and (leak := trained_on(before, splits["val"])):
+        splits, notes = _own_split(dataset, before)
+    leak = trained_on(before, splits["val"]) if before else 0
+    if leak:
         notes.append(f"The starting weights were trained on {leak:,} of the validation pairs, so scores read too high.")
     return replace(dataset, splits=splits, notes=(*dataset.notes, *notes))
 

@@ -49,15 +49,14 @@ def silhouette(class_id: int) -> np.ndarray:
 def _street(rng: np.random.Generator, size: Size) -> np.ndarray:
     """B, G, R and thermal: sky, houses, trees and a road."""
     height, width = size
-    street, horizon = np.empty((*size, 4), np.float32), int(height * rng.uniform(0.3, 0.45))
+    street = np.empty((*size, 4), np.float32)
+    horizon = int(height * rng.uniform(0.3, 0.45))
     street[:horizon] = rng.uniform((200, 170, 130, 15), (240, 210, 170, 35))
     street[horizon:] = (*(rng.uniform(90, 130) + rng.uniform(-8, 8, 3)), rng.uniform(55, 80))
     for _ in range(9):
-        x, side, top = (
-            int(rng.integers(width)),
-            int(width * rng.uniform(0.04, 0.12)),
-            int(horizon * rng.uniform(0.1, 0.7)),
-        )
+        x = int(rng.integers(width))
+        side = int(width * rng.uniform(0.04, 0.12))
+        top = int(horizon * rng.uniform(0.1, 0.7))
         if rng.random() < 0.6:
             wall = rng.uniform((90, 100, 110, 45), (160, 170, 190, 110))
             cv2.rectangle(street, (x - side, top), (x + side, horizon), wall.tolist(), -1)
@@ -78,14 +77,19 @@ def _street(rng: np.random.Generator, size: Size) -> np.ndarray:
 
 def make_scene(seed: int, size: Size = (256, 320)) -> Scene:
     """Odd seeds are by night. A cold object is lost on the thermal camera; one in fog or darkness, on the visible."""
-    rng, night = np.random.default_rng(seed), seed % 2 == 1
-    street, boxes, class_ids, shown = _street(rng, size), np.empty((0, 4), int), [], []
+    rng = np.random.default_rng(seed)
+    night = seed % 2 == 1
+    street = _street(rng, size)
+    boxes = np.empty((0, 4), int)
+    class_ids = []
+    shown = []
     mirrored = []
     street[..., :3] *= 0.16 if night else 1
     for class_id in rng.integers(len(CLASS_NAMES), size=rng.integers(4, 9)).tolist():
         height = round(size[0] * rng.uniform(*_HEIGHTS[class_id]))
         width = min(round(height * _ASPECTS[class_id] * rng.uniform(0.9, 1.1)), size[1] - 1)
-        left, bottom = rng.integers(size[1] - width), rng.integers(size[0] // 2, size[0])
+        left = rng.integers(size[1] - width)
+        bottom = rng.integers(size[0] // 2, size[0])
         box = np.array([left, bottom - height, left + width, bottom])
         if (np.minimum(box[2:], boxes[:, 2:]) > np.maximum(box[:2], boxes[:, :2])).all(1).any():
             continue
@@ -102,7 +106,8 @@ def make_scene(seed: int, size: Size = (256, 320)) -> Scene:
         mirrored.append(facing < 0)
     street[..., 3] = cv2.GaussianBlur(street[..., 3], (0, 0), size[0] / 300)
     pixels = (street + 3 * rng.standard_normal(street.shape, np.float32)).clip(0, 255).astype(np.uint8)
-    rgb, ir = pixels[..., :3].copy(), pixels[..., 3].copy()
+    rgb = pixels[..., :3].copy()
+    ir = pixels[..., 3].copy()
     return Scene(rgb, ir, boxes.astype(np.float32), np.array(class_ids), shown, mirrored)
 
 

@@ -53,7 +53,8 @@ def validation_pairs(
     saved = SavedSplit.read(dataset, file) if file and file.is_file() else None
     if saved and (not named or (saved.fits and split in (None, "train", "val") and split not in dataset.splits)):
         side = "train" if split == "train" else "val"
-        samples, title = with_train_and_val(dataset, file).splits[side], f"the {side} split of {file}"
+        samples = with_train_and_val(dataset, file).splits[side]
+        title = f"the {side} split of {file}"
         if saved.lost:
             title += f", of whose pairs the dataset now lacks {len(saved.lost):,}"
         if unlisted := len(dataset.samples) - len({sample.rgb for sample in saved.train + saved.val}):

@@ -13,7 +13,9 @@ RESULTS_VERSION = 1
 IOUS = np.linspace(0.5, 0.95, 10)
 RECALLS = np.linspace(0, 1, 101)
 FALSE_ALARMS = np.logspace(-2, 0, 9)  # per frame: where the Caltech and KAIST benchmarks sample the miss rate
-_MISS, _HIT, _IGNORED = 0, 1, 2
+_MISS = 0
+_HIT = 1
+_IGNORED = 2
 
 
 def _overlaps(found: np.ndarray, truth: np.ndarray) -> np.ndarray:
@@ -30,7 +32,8 @@ def _match(overlaps: np.ndarray, regions: np.ndarray) -> np.ndarray:
         return outcomes
     outcomes[overlaps[:, regions].max(1, initial=0)[:, None] >= IOUS] = _IGNORED
     overlaps = overlaps[:, ~regions][:, ::-1]  # COCO gives a tie to the later object
-    free, steps = np.ones((len(IOUS), overlaps.shape[1]), bool), np.arange(len(IOUS))
+    free = np.ones((len(IOUS), overlaps.shape[1]), bool)
+    steps = np.arange(len(IOUS))
     for index in np.flatnonzero(overlaps.max(1, initial=0) >= IOUS[0]):
         offers = overlaps[index] * free
         best = offers.argmax(1)
@@ -81,7 +84,8 @@ class Scores:
 
 
 def _class_scores(outcomes: np.ndarray, objects: int, frames: int) -> ClassScores:
-    hits, misses = (outcomes == _HIT).cumsum(0), (outcomes == _MISS).cumsum(0)
+    hits = (outcomes == _HIT).cumsum(0)
+    misses = (outcomes == _MISS).cumsum(0)
     precision = np.maximum.accumulate((hits / np.maximum(hits + misses, 1))[::-1])[::-1]
     curves = np.array([np.append(p, 0)[np.searchsorted(h / objects, RECALLS)] for p, h in zip(precision.T, hits.T)])
     recall = np.append(0, hits[:, 0] / objects)[np.searchsorted(misses[:, 0] / frames, FALSE_ALARMS, side="right")]
@@ -93,7 +97,9 @@ class Tally:
     """Add each frame's detections and labels, then ask for the scores. It keeps 14 bytes per detection."""
 
     def __init__(self, class_names: Sequence[str], per_class: int = Task.scored_per_class) -> None:
-        self.class_names, self.frames, self._per_class = class_names, 0, per_class
+        self.class_names = class_names
+        self.frames = 0
+        self._per_class = per_class
         self._objects = np.zeros(len(class_names), int)
         self._found: list[list[tuple[np.ndarray, np.ndarray]]] = [[] for _ in class_names]
 
@@ -112,12 +118,14 @@ class Tally:
             self._found[class_id].append((found[rows, FOUND_SCORE], _match(measure, is_region(labels[truth]))))
 
     def scores(self) -> Scores:
-        classes, confs = {}, np.arange(1, 100) / 100
+        classes = {}
+        confs = np.arange(1, 100) / 100
         hits, misses = np.zeros((2, len(confs)))
         for name, objects, found in zip(self.class_names, self._objects.tolist(), self._found):
             scores, outcomes = map(np.concatenate, zip((np.empty(0), np.empty((0, len(IOUS)), np.int8)), *found))
             order = np.argsort(-scores, kind="stable")
-            scores, outcomes = scores[order], outcomes[order]
+            scores = scores[order]
+            outcomes = outcomes[order]
             if objects:
                 classes[name] = _class_scores(outcomes, objects, self.frames)
             hits += np.searchsorted(-scores[outcomes[:, 0] == _HIT], -confs)

@@ -31,7 +31,8 @@ def _store_metadata(graph: onnx.ModelProto, metadata: Metadata) -> None:
         else:
             axis.dim_value = metadata.spec.batch
     helper.set_model_props(graph, {ONNX_KEY: metadata.for_storage().to_json()})
-    graph.producer_name, graph.producer_version = "rgbt-deploy", ""
+    graph.producer_name = "rgbt-deploy"
+    graph.producer_version = ""
 
 
 def finished(source: SourceGraph, fp16: bool) -> SourceGraph:

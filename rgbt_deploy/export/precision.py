@@ -9,7 +9,8 @@ from rgbt_deploy.errors import ExportError
 
 def network_nodes(graph: onnx.GraphProto) -> list[onnx.NodeProto]:
     """The convolutions and all that feeds them. What is left decodes boxes and scores: for RT-DETR, its decoder."""
-    nodes, needed = [], set[str]()
+    nodes = []
+    needed: set[str] = set()
     for node in reversed(graph.node):
         if node.op_type == "Conv" or needed.intersection(node.output):
             nodes.append(node)
@@ -38,7 +39,8 @@ def to_float16(model: onnx.ModelProto) -> None:
                 node.input[index] = f"{name}.half"
                 copies[name] = numpy_helper.from_array(values.astype(np.float16), f"{name}.half")
 
-    nodes, widened = [], set()
+    nodes = []
+    widened = set()
     for node in graph.node:
         for index, name in enumerate(node.input if node.output[0] not in halved else ()):
             if name in halved:

@@ -76,9 +76,11 @@ def plan_targets(
         if names and name not in names:
             raise InputError(f"{option} is for the {name} format, but --format is {','.join(names)}. Make them agree.")
 
-    targets, stem = [], _stem(source, output)
+    targets = []
+    stem = _stem(source, output)
     for name in dict.fromkeys(names or SUFFIXES):
-        path, required = Path(stem + SUFFIXES[name]), bool(names) or name in implied
+        path = Path(stem + SUFFIXES[name])
+        required = bool(names) or name in implied
         if path.is_dir():
             raise InputError(f"{path} is a folder. Pass another --output.")
         if source and path.exists() and path.samefile(source):

@@ -59,7 +59,8 @@ def _showing_progress(trt: TensorRT, config: Any) -> Iterator[None]:
     from rich.console import Console
     from rich.progress import Progress, TimeElapsedColumn
 
-    console, phases = Console(stderr=True), dict[str, Any]()
+    console = Console(stderr=True)
+    phases: dict[str, Any] = {}
     with Progress(
         *Progress.get_default_columns()[:2],
         TimeElapsedColumn(),
@@ -89,7 +90,8 @@ def _showing_progress(trt: TensorRT, config: Any) -> Iterator[None]:
 
 
 def build_plan(trt: TensorRT, gpu: GPU | None, dla: int | None, source: SourceGraph, _notes: list[str]) -> bytes:
-    given, reference = source.metadata.spec, source.metadata.reference
+    given = source.metadata.spec
+    reference = source.metadata.reference
     # What INT8 leaves over runs in float16. 8.6 cannot read that as a graph, but takes it as a flag.
     half = given.dtype == "float16" or (given.int8 > 0 and not reference.overflows_float16)
     if half and not trt.is_8:
@@ -114,7 +116,8 @@ def build_plan(trt: TensorRT, gpu: GPU | None, dla: int | None, source: SourceGr
         )
     if dla is not None and (spec.dtype != "float16" or spec.int8 or spec.dynamic_batch):
         raise InputError("The DLA runs a fixed batch in float16. Pass --fp16, without --int8 or --dynamic.")
-    network, config = compiler.create_network(trt.network_flags(dla is not None)), compiler.create_builder_config()
+    network = compiler.create_network(trt.network_flags(dla is not None))
+    config = compiler.create_builder_config()
     parser = trt.api.OnnxParser(network, trt.logger)
     if not parser.parse(source.graph.SerializeToString()):
         reasons = "; ".join(str(parser.get_error(index)) for index in range(parser.num_errors))

@@ -14,7 +14,8 @@ from rgbt_deploy.spec.sizes import MAX_FRAME_SIDE, MAX_PIXELS
 
 Frame = np.ndarray | DeviceFrame
 
-_UINT8, _UINT16 = np.dtype(np.uint8), np.dtype(np.uint16)
+_UINT8 = np.dtype(np.uint8)
+_UINT16 = np.dtype(np.uint16)
 _SWAPPED = "rgb and ir look swapped: the visible frame comes first"
 
 

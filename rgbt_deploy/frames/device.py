@@ -28,7 +28,8 @@ class DeviceFrame:
     @classmethod
     def of(cls, array: Any, name: str) -> "DeviceFrame":
         interface = array.__cuda_array_interface__
-        shape, dtype = tuple(map(int, interface["shape"])), np.dtype(interface["typestr"])
+        shape = tuple(map(int, interface["shape"]))
+        dtype = np.dtype(interface["typestr"])
         if interface.get("mask") is not None:
             raise InputError(f"{name} is a masked device array. Pass a plain one.")
         packed = tuple(dtype.itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
@@ -44,10 +45,12 @@ class DeviceFrame:
 
 def span(shape: tuple[int, ...], strides: tuple[int, ...], itemsize: int) -> tuple[int, int]:
     """The offset of the lowest byte that a strided array touches, and the bytes from there to its end."""
-    first, size = 0, itemsize
+    first = 0
+    size = itemsize
     for side, stride in zip(shape, strides):
         reach = (side - 1) * stride
-        first, size = first + min(reach, 0), size + abs(reach)
+        first = first + min(reach, 0)
+        size = size + abs(reach)
     return first, size
 
 

@@ -36,7 +36,8 @@ def draw_boxes(picture: np.ndarray, boxes: np.ndarray, class_ids: np.ndarray, ca
     """
     canvas = cv2.cvtColor(picture, cv2.COLOR_GRAY2BGR) if picture.ndim == 2 else picture.copy()
     thickness = line_width(canvas)
-    font_size, taken = 11 * thickness, np.zeros(canvas.shape[:2], bool)
+    font_size = 11 * thickness
+    taken = np.zeros(canvas.shape[:2], bool)
     corners = np.rint(boxes).astype(int).tolist()
     for (x1, y1, x2, y2), class_id in reversed(list(zip(corners, class_ids))):
         cv2.rectangle(canvas, (x1, y1), (x2, y2), colour_of(int(class_id)), thickness)

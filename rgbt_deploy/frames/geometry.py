@@ -161,7 +161,8 @@ def place(
                     f"{name} is {given[0]}x{given[1]} (HxW), but the rig was measured at {expected[0]}x{expected[1]}. "
                     "Set the camera to that size, or measure the rig again with rgbt-register."
                 )
-        rgb, ir = measured.rgb_size, measured.ir_size
+        rgb = measured.rgb_size
+        ir = measured.ir_size
     elif rgb and ir and rig is None:
         _check_aspect(rgb, ir)
 

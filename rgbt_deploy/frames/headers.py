@@ -4,7 +4,6 @@ import io
 import mmap
 import re
 from contextlib import suppress
-from struct import error as StructError
 from typing import Any, NamedTuple
 
 from rgbt_deploy.spec.sizes import Size

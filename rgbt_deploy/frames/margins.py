@@ -25,7 +25,10 @@ def unseen_margins(rig: Rig, camera: str, window: Rect) -> np.ndarray:
     while (inside := unseen[sides[1] : sides[3], sides[0] : sides[2]]).any():
         worst = np.argmax([edge.mean() for edge in (inside[:, 0], inside[0], inside[:, -1], inside[-1])])
         sides[worst] += 1 if worst < 2 else -1
-    left, top, right, bottom = xs[sides[0]], ys[sides[1]], xs[sides[2]], ys[sides[3]]
+    left = xs[sides[0]]
+    top = ys[sides[1]]
+    right = xs[sides[2]]
+    bottom = ys[sides[3]]
     strips = np.array(
         [
             [xs[0], ys[0], left, ys[-1]],

@@ -46,7 +46,8 @@ def make_pair(spec: ModelSpec, rgb: Any, ir: Any, bgr: bool = True) -> Pair:
 
 def warn_if_blank(pair: Pair) -> None:
     """A fixed range in the wrong units, such as degrees for counts, leaves nothing of the thermal frame."""
-    ir, mapping = pair.ir, pair.thermal
+    ir = pair.ir
+    mapping = pair.thermal
     if mapping.mode != "fixed" or not isinstance(ir, np.ndarray) or ir.dtype != np.uint16:
         return
     low, high = np.percentile(ir, [1, 99])  # without dead pixels
@@ -70,13 +71,15 @@ class PairMaker:
 
     def __init__(self, spec: ModelSpec) -> None:
         self.spec = spec
-        self._reads_rgb, self._reads_ir = bool(spec.channels("rgb")), bool(spec.channels("ir"))
+        self._reads_rgb = bool(spec.channels("rgb"))
+        self._reads_ir = bool(spec.channels("ir"))
         self._placements: dict[tuple, Placement] = {}
         self._seen_thermal = False
 
     def make(self, rgb: Any, ir: Any, bgr: bool) -> Pair:
         forms = _form(rgb), _form(ir)
-        read_rgb, read_ir = rgb if self._reads_rgb else None, ir if self._reads_ir else None
+        read_rgb = rgb if self._reads_rgb else None
+        read_ir = ir if self._reads_ir else None
         if placement := self._placements.get(forms):
             return Pair(read_rgb, read_ir, placement, self.spec.thermal, bgr)
         pair = make_pair(self.spec, rgb, ir, bgr)

@@ -69,7 +69,8 @@ class Words:
 
     def swapped(self, visible: str, thermal: str) -> bool:
         """Whether the words in which two paths differ all name the other's sensor."""
-        in_visible, in_thermal = Counter(self.sensors(visible)), Counter(self.sensors(thermal))
+        in_visible = Counter(self.sensors(visible))
+        in_thermal = Counter(self.sensors(thermal))
         return set(in_visible - in_thermal) == {"ir"} and set(in_thermal - in_visible) == {"rgb"}
 
     def twins(self, folder: Path, root: Path) -> list[str]:
@@ -88,7 +89,8 @@ def find_pairs(files: Iterable[str], words: Words) -> tuple[list[tuple[str, str]
     for file in files:
         if suffix(file) in IMAGE_SUFFIXES:
             groups[words.key(file)].append(file)
-    pairs, left = [], {}
+    pairs = []
+    left = {}
     for group in groups.values():
         heat = [words.sensors(file).count("ir") for file in group]
         if len(group) == 2 and heat[0] != heat[1]:

@@ -45,7 +45,8 @@ def write_planes(picture: np.ndarray, placement: Placement, bgr: bool, out: np.n
     """Write an aligned picture into `out` (channels, H, W): R, G, B order, padded, from 0 to 1."""
     left, top, width, height = placement.inner
     if (height, width) != placement.size:
-        below, right = placement.size[0] - height - top, placement.size[1] - width - left
+        below = placement.size[0] - height - top
+        right = placement.size[1] - width - left
         picture = cv2.copyMakeBorder(picture, top, below, left, right, cv2.BORDER_CONSTANT, value=(PAD_VALUE,) * 3)
     planes: Sequence[np.ndarray] = (
         cv2.split(picture)[:: -1 if bgr else 1] if picture.ndim == 3 else [picture] * len(out)

@@ -46,7 +46,8 @@ def coverage(parts: Sequence[Sequence[np.ndarray]], box: np.ndarray, size: Size,
     height, width = size
     if not (height and width):
         return np.zeros(size, np.uint8)
-    fine, zoom = np.zeros((height * taps, width * taps), np.uint8), (width * taps, height * taps) / (box[2:4] - box[:2])
+    fine = np.zeros((height * taps, width * taps), np.uint8)
+    zoom = (width * taps, height * taps) / (box[2:4] - box[:2])
     for rings in parts:
         fill(fine, [(ring - box[:2]) * zoom for ring in rings], [255])
     return cv2.resize(fine, (width, height), interpolation=cv2.INTER_AREA)

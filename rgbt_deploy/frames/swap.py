@@ -24,7 +24,8 @@ def _is_photograph(frame: np.ndarray) -> bool:
     sample = _sample(frame)
     usual, vivid = np.percentile(np.ptp(sample, axis=2), [50, 95])
     pixels = cv2.cvtColor(sample, cv2.COLOR_BGR2YCrCb).reshape(-1, 3).astype(int)
-    levels, tints = pixels[:, 0] // 4, pixels[:, 1:]
+    levels = pixels[:, 0] // 4
+    tints = pixels[:, 1:]
     for level in np.unique(levels):
         tints[levels == level] -= np.median(tints[levels == level], axis=0).astype(int)
     return bool(6 <= usual <= 40 and vivid <= 100 and np.median(np.abs(tints).sum(axis=1)) >= 4)

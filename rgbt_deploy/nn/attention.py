@@ -15,7 +15,8 @@ class Attention(nn.Module):
 
     def __init__(self, width: int, head: int = 64, key_share: float = 0.5, kernel: int = 3, area: int = 1) -> None:
         super().__init__()
-        self.num_heads, self.area = max(width // head, 1), area
+        self.num_heads = max(width // head, 1)
+        self.area = area
         self.head_dim = width // self.num_heads
         self.key_dim = int(self.head_dim * key_share)
         self.qkv = Conv(width, width + 2 * self.key_dim * self.num_heads, linear=True)
@@ -40,7 +41,8 @@ class Attention(nn.Module):
 class AttentionBlock(nn.Module):
     def __init__(self, width: int, attention: Attention | None = None, hidden: int | None = None) -> None:
         super().__init__()
-        self.attn, hidden = attention or Attention(width), hidden or 2 * width
+        self.attn = attention or Attention(width)
+        hidden = hidden or 2 * width
         self.ffn = nn.Sequential(Conv(width, hidden), Conv(hidden, width, linear=True))
 
     def forward(self, x: Tensor) -> Tensor:

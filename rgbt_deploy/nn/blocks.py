@@ -40,7 +40,8 @@ class Conv(nn.Module):
     def fold(self) -> None:
         """Move the BatchNorm into the convolution, for inference."""
         if isinstance(self.bn, nn.BatchNorm2d):
-            self.conv, self.bn = nn.utils.fuse_conv_bn_eval(self.conv, self.bn), nn.Identity()
+            self.conv = nn.utils.fuse_conv_bn_eval(self.conv, self.bn)
+            self.bn = nn.Identity()
 
 
 class RepConv(nn.Module):
@@ -57,7 +58,9 @@ class RepConv(nn.Module):
 
     def fold(self) -> None:
         if self.conv2 is not None:
-            large, small, self.conv2 = self.conv1.conv, self.conv2.conv, None
+            large = self.conv1.conv
+            small = self.conv2.conv
+            self.conv2 = None
             large.weight.data += functional.pad(small.weight, [(large.kernel_size[0] - small.kernel_size[0]) // 2] * 4)
             large.get_parameter("bias").data += small.get_parameter("bias")
 
@@ -65,7 +68,9 @@ class RepConv(nn.Module):
 class TwoConvs(nn.Module):
     def __init__(self, first: nn.Module, second: nn.Module, residual: bool) -> None:
         super().__init__()
-        self.cv1, self.cv2, self.add = first, second, residual
+        self.cv1 = first
+        self.cv2 = second
+        self.add = residual
 
     def forward(self, x: Tensor) -> Tensor:
         y = self.cv2(self.cv1(x))
@@ -89,7 +94,9 @@ class CSP(nn.Module):
     def __init__(self, width_in: int, width: int, repeats: int, unit: Unit) -> None:
         super().__init__()
         half = width // 2
-        self.cv1, self.cv2, self.cv3 = Conv(width_in, half), Conv(width_in, half), Conv(2 * half, width)
+        self.cv1 = Conv(width_in, half)
+        self.cv2 = Conv(width_in, half)
+        self.cv3 = Conv(2 * half, width)
         self.m = nn.Sequential(*(unit(half) for _ in range(repeats)))
 
     def forward(self, x: Tensor) -> Tensor:
@@ -106,7 +113,8 @@ class Halves(nn.Module):
     def __init__(self, width_in: int, width: int, hidden: int, repeats: int, unit: Unit) -> None:
         super().__init__()
         self.hidden = hidden
-        self.cv1, self.cv2 = Conv(width_in, 2 * hidden), Conv((2 + repeats) * hidden, width)
+        self.cv1 = Conv(width_in, 2 * hidden)
+        self.cv2 = Conv((2 + repeats) * hidden, width)
         self.m = nn.ModuleList(unit(hidden) for _ in range(repeats))
 
     def forward(self, x: Tensor) -> Tensor:
@@ -129,7 +137,8 @@ class SPPF(nn.Module):
     def __init__(self, width_in: int, width: int, hidden: int | None = None) -> None:
         super().__init__()
         hidden = hidden or width_in // 2
-        self.cv1, self.cv2 = Conv(width_in, hidden), Conv(4 * hidden, width)
+        self.cv1 = Conv(width_in, hidden)
+        self.cv2 = Conv(4 * hidden, width)
         self.m = nn.MaxPool2d(5, 1, 2)
 
     def forward(self, x: Tensor) -> Tensor:

@@ -129,7 +129,8 @@ def _limit_size(model: Detector) -> None:
 def build(config: ModelConfig, class_names: Sequence[str] | None = None) -> Detector:
     if not (1 <= config.num_classes <= MAX_CLASSES and config.ir_channels in (1, 3)):
         raise InputError(f"A model has 1 to {MAX_CLASSES} classes and 1 or 3 thermal channels.")
-    model, family = sketch(config), FAMILIES[config.family]
+    model = sketch(config)
+    family = FAMILIES[config.family]
     if config.layers:
         _limit_size(model)
     materialise(model, {name: torch.zeros(1, channels, 32, 32) for name, channels in config.inputs.items()})

@@ -9,7 +9,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from rgbt_deploy.nn.blocks import Add, ZeroConv
+from rgbt_deploy.nn.blocks import Add, ZeroConv, chained
 from rgbt_deploy.nn.config import ModelConfig
 from rgbt_deploy.nn.family import Family
 from rgbt_deploy.nn.joins import JOINS, Exchange
@@ -22,7 +22,7 @@ Maps = list[Tensor]
 
 
 def _run(stages: Iterable[nn.Module], x: Tensor) -> Maps:
-    return [x := stage(x) for stage in stages]
+    return chained([x], stages)[1:]
 
 
 class Trunk(nn.Module):
@@ -73,7 +73,8 @@ class Detector(nn.Module):
 
     def add_pgi(self, family: Family, pieces: Sequence[int]) -> None:
         if self.config.pgi:
-            self.pgi, self.head = PGI(family, pieces), Layer(PGIDetect, **self.head.options)
+            self.pgi = PGI(family, pieces)
+            self.head = Layer(PGIDetect, **self.head.options)
 
     def auxiliary(self, rgb: Tensor, ir: Tensor, sources: Maps) -> Maps:
         """The head's further inputs in training."""
@@ -108,7 +109,8 @@ class TwoStreams(Detector):
     def __init__(self, family: Family, config: ModelConfig) -> None:
         super().__init__(family, config)
         separate = {"mid": 1, "mid-to-late": 3, "late": 4}[config.fusion]
-        self.rgb, self.ir = Trunk(family, PARTS[:separate]), Trunk(family, PARTS[:separate])
+        self.rgb = Trunk(family, PARTS[:separate])
+        self.ir = Trunk(family, PARTS[:separate])
         self.exchanges = nn.ModuleList(Exchange() for _ in range(3) if config.join == "cft")
         self.joins = nn.ModuleList(JOINS[config.join](stride) for stride in family.strides)
         self.trunk = Trunk(family, PARTS[separate:])
@@ -135,7 +137,8 @@ class MidP3(Detector):
 
     def __init__(self, family: Family, config: ModelConfig) -> None:
         super().__init__(family, config)
-        self.rgb, self.ir = Trunk(family, ["stages"], slice(1)), Trunk(family, ["stages"], slice(1))
+        self.rgb = Trunk(family, ["stages"], slice(1))
+        self.ir = Trunk(family, ["stages"], slice(1))
         self.reduce = family.reduce()
         self.trunk = Trunk(family, PARTS, slice(1, None))
         self.add_pgi(family, (1, 1, 2, 3))
@@ -151,7 +154,8 @@ class Score(Detector):
 
     def __init__(self, family: Family, config: ModelConfig) -> None:
         super().__init__(family, config, streams=2)
-        self.rgb, self.ir = Trunk(family, PARTS), Trunk(family, PARTS)
+        self.rgb = Trunk(family, PARTS)
+        self.ir = Trunk(family, PARTS)
 
     def features(self, rgb: Tensor, ir: Tensor) -> Maps:
         return self.rgb(rgb) + self.ir(ir)
@@ -162,7 +166,8 @@ class Share(Detector):
 
     def __init__(self, family: Family, config: ModelConfig) -> None:
         super().__init__(family, config)
-        self.shared, self.trunk = Trunk(family, PARTS[:2]), Trunk(family, PARTS[2:])
+        self.shared = Trunk(family, PARTS[:2])
+        self.trunk = Trunk(family, PARTS[2:])
 
     def features(self, rgb: Tensor, ir: Tensor) -> Maps:
         return self.trunk(*map(from_batch, self.shared(to_batch(rgb, ir))))
@@ -173,7 +178,8 @@ class Injection(nn.Module):
 
     def __init__(self, width: int | None = None) -> None:
         super().__init__()
-        self.zero, self.add = Layer(ZeroConv, width=width), Layer(Add, gain=0.5)
+        self.zero = Layer(ZeroConv, width=width)
+        self.add = Layer(Add, gain=0.5)
 
     def forward(self, main: Tensor, other: Tensor) -> Tensor:
         return self.add(main, self.zero(other))
@@ -194,14 +200,18 @@ class MCF(Detector):
 
     def __init__(self, family: Family, config: ModelConfig) -> None:
         super().__init__(family, config)
-        self.main, self.trunk = Trunk(family, PARTS[:1]), Trunk(family, PARTS[1:])
+        self.main = Trunk(family, PARTS[:1])
+        self.trunk = Trunk(family, PARTS[1:])
         self.aux = Auxiliary(family, config.inputs[config.main])
 
     def features(self, rgb: Tensor, ir: Tensor) -> Maps:
         x, other = (ir, rgb) if self.config.main == "ir" else (rgb, ir)
         assert self.main.stages is not None
         steps = zip(self.main.stages.values(), self.aux.joins, _run(self.aux.stages, self.aux.image(x, other)))
-        maps = [x := join(stage(x), steering) for stage, join, steering in steps]
+        maps = []
+        for stage, join, steering in steps:
+            x = join(stage(x), steering)
+            maps.append(x)
         return self.trunk(*maps[-self.trunk.levels :])
 
 

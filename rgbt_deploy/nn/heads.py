@@ -16,7 +16,8 @@ Logits = list[tuple[Tensor, Tensor]]  # per level: boxes (B, 4 x BINS, H, W) and
 
 def anchor_grid(maps: Sequence[Tensor], strides: Sequence[int]) -> tuple[Tensor, Tensor]:
     """The cell centres (2, anchors), in cells, and the strides (1, anchors) of maps shaped (..., H, W)."""
-    centres, steps = [], []
+    centres = []
+    steps = []
     for level, stride in zip(maps, strides):
         height, width = level.shape[-2:]
         ys, xs = (torch.arange(side, device=level.device, dtype=torch.float32) + 0.5 for side in (height, width))
@@ -51,7 +52,9 @@ class Detect(nn.Module):
         self, *widths: int, classes: int, strides: Sequence[int], class_width: int | None = None, separable: bool = True
     ) -> None:
         super().__init__()
-        self.strides, self.classes, self.separable = tuple(strides), classes, separable
+        self.strides = tuple(strides)
+        self.classes = classes
+        self.separable = separable
         self.box_width = max(4 * BINS, widths[0] // 4)
         self.class_width = class_width or max(widths[0], min(classes, 100))
         self.box, self.cls = self.branches(widths[: len(strides)])
@@ -59,9 +62,12 @@ class Detect(nn.Module):
 
     def branches(self, widths: Sequence[int]) -> tuple[nn.ModuleList, nn.ModuleList]:
         """For each level, a box branch and a class branch."""
-        boxes, classes, step = nn.ModuleList(), nn.ModuleList(), _separable if self.separable else _plain
+        boxes = nn.ModuleList()
+        classes = nn.ModuleList()
+        step = _separable if self.separable else _plain
         for width, stride in zip(widths, self.strides, strict=True):
-            box, cls = nn.Conv2d(self.box_width, 4 * BINS, 1), nn.Conv2d(self.class_width, self.classes, 1)
+            box = nn.Conv2d(self.box_width, 4 * BINS, 1)
+            cls = nn.Conv2d(self.class_width, self.classes, 1)
             assert box.bias is not None and cls.bias is not None
             nn.init.ones_(box.bias)
             nn.init.constant_(cls.bias, math.log(5 / self.classes / (640 / stride) ** 2))  # five objects in 640 px
@@ -102,7 +108,8 @@ class TwinDetect(Detect):
         return super().class_layers() + [branch.get_submodule("2") for branch in self.aux_cls]
 
     def fold(self) -> None:
-        self.aux_box, self.aux_cls = nn.ModuleList(), nn.ModuleList()
+        self.aux_box = nn.ModuleList()
+        self.aux_cls = nn.ModuleList()
 
     def forward(self, *maps: Tensor) -> Any:
         main = super().forward(*self.main_inputs(maps))

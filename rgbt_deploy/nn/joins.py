@@ -55,10 +55,13 @@ class CTF(nn.Module):
 
     def __init__(self, width: int, _other: int) -> None:
         super().__init__()
-        self.embedding, self.norm1, self.norm2 = nn.Linear(width, width), nn.LayerNorm(width), nn.LayerNorm(width)
+        self.embedding = nn.Linear(width, width)
+        self.norm1 = nn.LayerNorm(width)
+        self.norm2 = nn.LayerNorm(width)
         self.visible = TokenAttention(width, 2, dropout=0)
         self.thermal = TokenAttention(width, 2, dropout=0)
-        self.fc1, self.fc2 = nn.Linear(width, 2 * width), nn.Linear(2 * width, width)
+        self.fc1 = nn.Linear(width, 2 * width)
+        self.fc2 = nn.Linear(2 * width, width)
 
     def forward(self, *maps: Tensor) -> Tensor:
         channels, height, width = maps[0].shape[1:]
@@ -78,10 +81,12 @@ class _Side(nn.Module):
 
     def __init__(self, width: int, grid: int) -> None:
         super().__init__()
-        self.grid, self.position = grid, nn.Parameter(torch.zeros(1, grid * grid, width))
+        self.grid = grid
+        self.position = nn.Parameter(torch.zeros(1, grid * grid, width))
         self.average, self.largest = (nn.Parameter(torch.full((1,), 0.5)) for _ in range(2))
         self.k1, self.k2, self.k5, self.k6 = (nn.Parameter(torch.ones(1)) for _ in range(4))
-        self.norm, self.mlp = nn.LayerNorm(width), _mlp(width)
+        self.norm = nn.LayerNorm(width)
+        self.mlp = _mlp(width)
         self.attention = TokenAttention(width, 8)
 
     def forward(self, x: Tensor) -> Tensor:
@@ -90,7 +95,8 @@ class _Side(nn.Module):
             x = functional.interpolate(x, sides, mode="bilinear")
         strides = [side // self.grid for side in sides]
         kernel = [side - (self.grid - 1) * stride for side, stride in zip(sides, strides)]
-        average, largest = functional.avg_pool2d(x, kernel, strides), functional.max_pool2d(x, kernel, strides)
+        average = functional.avg_pool2d(x, kernel, strides)
+        largest = functional.max_pool2d(x, kernel, strides)
         return to_tokens(self.average * average + self.largest * largest) + self.position
 
 
@@ -99,11 +105,14 @@ class TFB(nn.Module):
 
     def __init__(self, width: int, other: int, grid: int) -> None:
         super().__init__()
-        self.visible, self.thermal = _Side(width, grid), _Side(width, grid)
-        self.norm, self.out = nn.LayerNorm(width), Conv(width + other, width)
+        self.visible = _Side(width, grid)
+        self.thermal = _Side(width, grid)
+        self.norm = nn.LayerNorm(width)
+        self.out = Conv(width + other, width)
 
     def forward(self, *maps: Tensor) -> Tensor:
-        sides, results = (self.visible, self.thermal), []
+        sides = (self.visible, self.thermal)
+        results = []
         tokens = [side(x) for side, x in zip(sides, maps)]
         normed = [side.norm(x) for side, x in zip(sides, tokens)]
         for side, x, y, own, other in zip(sides, maps, tokens, normed, normed[::-1]):
@@ -116,7 +125,9 @@ class TFB(nn.Module):
 class _PreNorm(nn.Module):
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.ln_input, self.ln_output, self.mlp = nn.LayerNorm(width), nn.LayerNorm(width), _mlp(width)
+        self.ln_input = nn.LayerNorm(width)
+        self.ln_output = nn.LayerNorm(width)
+        self.mlp = _mlp(width)
         self.sa = TokenAttention(width, 8)
 
     def forward(self, x: Tensor) -> Tensor:
@@ -128,7 +139,8 @@ class _PreNorm(nn.Module):
 def _averaging(x: Tensor, axis: int, cells: int) -> Tensor:
     """Adaptive average pooling along one axis as a (cells, side) matrix: ONNX has no operator for it."""
     side = x.shape[axis]
-    cell, pixel = torch.arange(cells, device=x.device)[:, None], torch.arange(side, device=x.device)
+    cell = torch.arange(cells, device=x.device)[:, None]
+    pixel = torch.arange(side, device=x.device)
     inside = (((pixel + 1) * cells > cell * side) & (pixel * cells < (cell + 1) * side)).to(x.dtype)
     return inside / inside.sum(1, keepdim=True)
 
@@ -138,7 +150,8 @@ class CFT(nn.Module):
 
     def __init__(self, width: int, _other: int, repeats: int = 8) -> None:
         super().__init__()
-        self.pos_emb, self.ln_f = nn.Parameter(torch.zeros(1, 128, width)), nn.LayerNorm(width)
+        self.pos_emb = nn.Parameter(torch.zeros(1, 128, width))
+        self.ln_f = nn.LayerNorm(width)
         self.trans_blocks = nn.Sequential(*(_PreNorm(width) for _ in range(repeats)))
 
     def forward(self, *maps: Tensor) -> Tensor:
@@ -161,7 +174,9 @@ class Exchange(nn.Module):
 
     def __init__(self) -> None:
         super().__init__()
-        self.mix, self.visible, self.thermal = Layer(CFT), Layer(AddHalf, index=0), Layer(AddHalf, index=1)
+        self.mix = Layer(CFT)
+        self.visible = Layer(AddHalf, index=0)
+        self.thermal = Layer(AddHalf, index=1)
 
     def forward(self, visible: Tensor, thermal: Tensor) -> tuple[Tensor, Tensor]:
         both = self.mix(visible, thermal)

@@ -30,8 +30,13 @@ class TopDown(nn.Module):
         lateral_first: bool = False,
     ) -> None:
         super().__init__()
-        self.p4, self.p3, self.keep_narrow, self.lateral_first = p4, p3, keep_narrow, lateral_first
-        self.narrow, self.enlarge, self.lateral = _each(narrow, 2), nn.ModuleList(enlarge), _each(lateral, 2)
+        self.p4 = p4
+        self.p3 = p3
+        self.keep_narrow = keep_narrow
+        self.lateral_first = lateral_first
+        self.narrow = _each(narrow, 2)
+        self.enlarge = nn.ModuleList(enlarge)
+        self.lateral = _each(lateral, 2)
 
     def forward(self, p3: Tensor, p4: Tensor, x: Tensor) -> list[Tensor]:
         maps = []
@@ -50,7 +55,11 @@ class BottomUp(nn.Module):
         self, down3: nn.Module, p4: nn.Module, down4: nn.Module, p5: nn.Module, finish: Sequence[nn.Module] = ()
     ) -> None:
         super().__init__()
-        self.down3, self.p4, self.down4, self.p5, self.finish = down3, p4, down4, p5, _each(finish, 3)
+        self.down3 = down3
+        self.p4 = p4
+        self.down4 = down4
+        self.p5 = p5
+        self.finish = _each(finish, 3)
 
     def forward(self, p3: Tensor, p4: Tensor, p5: Tensor) -> list[Tensor]:
         p4 = self.p4(concat(self.down3(p3), p4))

@@ -51,11 +51,13 @@ class PGI(nn.Module):
         self.pieces = tuple(pieces)
         self.project = nn.ModuleList(Layer(Pieces, width=sum(map(family.width, _WIDTHS[:count]))) for count in pieces)
         self.stem = nn.Sequential(family.down(64), family.down(128), block(128))
-        self.down, self.blocks = nn.ModuleList(map(family.down, _WIDTHS)), nn.ModuleList(map(block, _WIDTHS))
+        self.down = nn.ModuleList(map(family.down, _WIDTHS))
+        self.blocks = nn.ModuleList(map(block, _WIDTHS))
         self.add = nn.ModuleList(Layer(AddPieces) for _ in range(3))
 
     def forward(self, frames: Tensor, sources: Sequence[Tensor]) -> list[Tensor]:
-        projected, maps = [project(x) for project, x in zip(self.project, sources)], [self.stem(frames)]
+        projected = [project(x) for project, x in zip(self.project, sources)]
+        maps = [self.stem(frames)]
         for level, (down, add, block) in enumerate(zip(self.down, self.add, self.blocks)):
             feeding = [x for x, count in zip(projected, self.pieces) if count > level]
             maps.append(block(add(*feeding, down(maps[-1]))))

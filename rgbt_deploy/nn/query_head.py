@@ -16,7 +16,8 @@ from rgbt_deploy.nn.attention import SelfAttention, to_map, to_tokens
 from rgbt_deploy.nn.blocks import batch_norm
 from rgbt_deploy.nn.heads import anchor_grid
 
-HEADS, POINTS = 8, 4
+HEADS = 8
+POINTS = 4
 
 
 class Guess(NamedTuple):
@@ -65,7 +66,8 @@ class DeformableAttention(nn.Module):
 
     def __init__(self, width: int, levels: int) -> None:
         super().__init__()
-        self.value_proj, self.output_proj = nn.Linear(width, width), nn.Linear(width, width)
+        self.value_proj = nn.Linear(width, width)
+        self.output_proj = nn.Linear(width, width)
         self.sampling_offsets = nn.Linear(width, HEADS * levels * POINTS * 2)
         self.attention_weights = nn.Linear(width, HEADS * levels * POINTS)
         for parameter in (self.sampling_offsets.weight, *self.attention_weights.parameters()):
@@ -77,7 +79,8 @@ class DeformableAttention(nn.Module):
         self.sampling_offsets.bias.data.copy_(points.repeat(1, levels, 1).flatten())
 
     def forward(self, x: Tensor, boxes: Tensor, maps: Sequence[Tensor]) -> Tensor:
-        (queries, width), samples = x.shape[1:], len(maps) * POINTS
+        queries, width = x.shape[1:]
+        samples = len(maps) * POINTS
 
         def by_head(values: Tensor, size: int) -> Tensor:
             return (
@@ -98,8 +101,11 @@ class DeformableAttention(nn.Module):
 class DecoderLayer(nn.Module):
     def __init__(self, width: int, levels: int) -> None:
         super().__init__()
-        self.self_attn, self.cross_attn = SelfAttention(width, HEADS), DeformableAttention(width, levels)
-        self.linear1, self.act, self.linear2 = nn.Linear(width, 4 * width), nn.ReLU(), nn.Linear(4 * width, width)
+        self.self_attn = SelfAttention(width, HEADS)
+        self.cross_attn = DeformableAttention(width, levels)
+        self.linear1 = nn.Linear(width, 4 * width)
+        self.act = nn.ReLU()
+        self.linear2 = nn.Linear(4 * width, width)
         self.norm1, self.norm2, self.norm3 = (nn.LayerNorm(width) for _ in range(3))
 
     def forward(self, x: Tensor, position: Tensor, boxes: Tensor, maps: list[Tensor], mask: Tensor | None) -> Tensor:
@@ -115,12 +121,15 @@ class QueryHead(nn.Module):
 
     def __init__(self, *widths: int, classes: int, strides: Sequence[int], width: int, repeats: int = 6) -> None:
         super().__init__()
-        self.strides, self.classes, self.num_queries = tuple(strides), classes, 300
+        self.strides = tuple(strides)
+        self.classes = classes
+        self.num_queries = 300
         self.input_proj = nn.ModuleList(
             nn.Sequential(nn.Conv2d(given, width, 1, bias=False), batch_norm(width)) for given in widths
         )
         self.enc_output = nn.Sequential(nn.Linear(width, width), nn.LayerNorm(width))
-        self.enc_score_head, self.enc_bbox_head = _scorer(width, classes), _box_mlp(width)
+        self.enc_score_head = _scorer(width, classes)
+        self.enc_bbox_head = _box_mlp(width)
         self.query_pos_head = MLP(4, 2 * width, width)
         self.layers = nn.ModuleList(DecoderLayer(width, len(widths)) for _ in range(repeats))
         self.dec_score_head = nn.ModuleList(_scorer(width, classes) for _ in range(repeats))
@@ -156,9 +165,12 @@ class QueryHead(nn.Module):
     def guesses(self, maps: list[Tensor], hints: Hints | None = None) -> list[Guess]:
         """The tokens' guess, then each decoder layer's."""
         x, first = self.propose(maps)
-        x, boxes, found = x.detach(), first.boxes.detach(), [first]
+        x = x.detach()
+        boxes = first.boxes.detach()
+        found = [first]
         if hints:
-            x, boxes = torch.cat([self.denoising_class_embed(hints.classes), x], 1), torch.cat([hints.boxes, boxes], 1)
+            x = torch.cat([self.denoising_class_embed(hints.classes), x], 1)
+            boxes = torch.cat([hints.boxes, boxes], 1)
         attached = boxes
         for layer, box_head, score_head in zip(self.layers, self.dec_bbox_head, self.dec_score_head):
             x = layer(x, self.query_pos_head(boxes), boxes, maps, hints.mask if hints else None)

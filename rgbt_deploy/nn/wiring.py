@@ -31,7 +31,8 @@ class Layer(nn.Module):
 
     def __init__(self, block: Callable[..., nn.Module], **options: Any) -> None:
         super().__init__()
-        self.block, self.options = block, options
+        self.block = block
+        self.options = options
         self.built: nn.Module | None = None
 
     def forward(self, *inputs: Any) -> Any:

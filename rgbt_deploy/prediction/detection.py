@@ -55,7 +55,8 @@ class StreamResult:
 
     def picture(self, labels: bool = True) -> np.ndarray:
         """Both frames side by side with the boxes on them, in B, G, R. A sensor that is down is black."""
-        found, panels = self.found, []
+        found = self.found
+        panels = []
         for sensor, frame in zip(SENSORS, self.pair):
             size = getattr(found.placement, f"{sensor}_size")
             if frame is not None and sensor == "ir":

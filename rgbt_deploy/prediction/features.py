@@ -24,7 +24,8 @@ class FeatureMaps:
         known = [name for name, stride in STAGES.items() if stride in model.head.strides]
         if (stage := str(stage).lower()) not in known:
             raise InputError(f"features is {stage!r}, which {model.spec.model} lacks. Choose from: {', '.join(known)}.")
-        self._model, self._stage = folded(model), stage
+        self._model = folded(model)
+        self._stage = stage
         self._seen: dict[str, Tensor] = {}
         main = model.config.main
         streams = {"rgb": "rgb", "ir": "ir", "main": main, "aux": "rgb" if main == "ir" else "ir", "shared": "both"}
@@ -42,7 +43,8 @@ class FeatureMaps:
 
     def maps(self, inputs: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
         """By title, the mean magnitude over channels, (H, W), for the inputs of one pair."""
-        self._seen, model = {}, self._model
+        self._seen = {}
+        model = self._model
         with torch.inference_mode():
             rgb, ir = (torch.from_numpy(inputs[name]) if name in inputs else None for name in _SENSORS)
             levels = zip(model.features(rgb, ir), model.head.strides)  # type: ignore[arg-type]
@@ -53,13 +55,16 @@ class FeatureMaps:
 
     def pictures(self, spec: ModelSpec, rgb: Any, ir: Any) -> list[np.ndarray]:
         """Each map in B, G, R with its title: without the input's padding, and scaled from its least to its most."""
-        pair, pictures = make_pair(spec, rgb, ir), []
-        (left, top, width, height), window = pair.placement.inner, pair.placement.window
+        pair = make_pair(spec, rgb, ir)
+        pictures = []
+        left, top, width, height = pair.placement.inner
+        window = pair.placement.window
         for title, values in self.maps(network_inputs(spec, pair)).items():
             whole = cv2.resize(values, pair.placement.size[::-1], interpolation=cv2.INTER_NEAREST)
             shown = cv2.normalize(whole[top : top + height, left : left + width], None, 0, 255, cv2.NORM_MINMAX)
             shown = cv2.resize(shown.astype(np.uint8), window[2:], interpolation=cv2.INTER_NEAREST)
-            picture, scale = cv2.applyColorMap(shown, cv2.COLORMAP_INFERNO), max(window.height / 600, 0.4)
+            picture = cv2.applyColorMap(shown, cv2.COLORMAP_INFERNO)
+            scale = max(window.height / 600, 0.4)
             cv2.putText(
                 picture, title, (4, int(32 * scale)), cv2.FONT_HERSHEY_SIMPLEX, scale, (255,) * 3, 1, cv2.LINE_AA
             )

@@ -31,11 +31,13 @@ def open_outputs(
     entries = source.entries if isinstance(source, Stills) else []
     targets = [json, unfinished(json)] if json and json.is_file() else [json]
     if folder and entries:
-        outputs.append(pictures := Pictures(folder, labels))
+        pictures = Pictures(folder, labels)
+        outputs.append(pictures)
         targets += [pictures.target(name) for name, _ in entries]
     elif folder:
         stem = Path(names[0]).stem if "://" not in names[0] and "!" not in names[0] else "video"
-        outputs.append(video := Video(folder, stem, source.rate, labels))
+        video = Video(folder, stem, source.rate, labels)
+        outputs.append(video)
         targets += [video.path, unfinished(video.path)]
     frames = [path for _, files in entries for path in files.values()]
     guard_outputs(targets, [*names, *other_inputs, *frames], log=json)
@@ -89,7 +91,10 @@ def run_loop(
     source: PairedSource, results: Iterator[StreamResult], outputs: Sequence[Output], limit: int | None
 ) -> int | None:
     """Write or print every result. Returns the number of the signal that stopped it, if one did."""
-    single, pairs, objects, started = source.length == 1, 0, 0, time.perf_counter()
+    single = source.length == 1
+    pairs = 0
+    objects = 0
+    started = time.perf_counter()
     results = itertools.islice(results, limit)
     written = [output for output in outputs if output.path != STANDARD_OUTPUT]
     prints = not outputs or (single and written == list(outputs))
@@ -104,7 +109,8 @@ def run_loop(
                 output.write(result)
             if prints:
                 _print(result, headed=not single)
-            pairs, objects = pairs + 1, objects + len(result.found)
+            pairs = pairs + 1
+            objects = objects + len(result.found)
         finished = not received
     if not single:
         rate = pairs / (time.perf_counter() - started)

@@ -82,7 +82,8 @@ class Pictures:
     """A JPEG for each pair of images, named after the visible one."""
 
     def __init__(self, folder: Path, labels: bool) -> None:
-        self.path, self._labels = folder, labels
+        self.path = folder
+        self._labels = labels
 
     def target(self, name: Path) -> Path:
         return self.path / name.with_name(f"{name.stem}_boxes.jpg")
@@ -103,8 +104,11 @@ class Video:
 
     def __init__(self, folder: Path, stem: str, rate: float | None, labels: bool) -> None:
         name = f"{stem}_boxes.mp4" if rate else time.strftime("live-%Y%m%d-%H%M%S") + f"-{os.getpid()}.mkv"
-        self.path, self._rate, self._labels = folder / name, rate, labels
-        self._count, self._slot = 0, -1  # frames written, and the last one's place on the video's timeline
+        self.path = folder / name
+        self._rate = rate
+        self._labels = labels
+        self._count = 0  # frames written
+        self._slot = -1  # the last one's place on the video's timeline
         self._start = 0.0  # of a live video's timeline, in the source's time
         self._finish = ExitStack()
         self._container: Any = None
@@ -153,10 +157,12 @@ class Video:
             self._encode(result.picture(self._labels), slot)
         except OSError as error:
             raise cannot_write(self.path, error) from error
-        self._count, self._slot = self._count + 1, slot
+        self._count = self._count + 1
+        self._slot = slot
 
     def close(self, finished: bool) -> None:
-        container, self._container = self._container, None
+        container = self._container
+        self._container = None
         if container is None:
             return
         try:

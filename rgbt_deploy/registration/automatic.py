@@ -60,7 +60,8 @@ def find_homography(visible: Sequence[np.ndarray], thermal: Sequence[np.ndarray]
 
     # In a window this wide, a patch of an unrelated picture seldom finds its best match at the centre.
     patches = match(side, 8)
-    agreement, uncertainty = patches.agreement(), patches.uncertainty(kind) / side
+    agreement = patches.agreement()
+    uncertainty = patches.uncertainty(kind) / side
     if agreement < MIN_AGREEMENT:
         raise RegistrationError(
             f"The frames could not be lined up with confidence: at best {agreement:.0%} of their patches agree, and "

@@ -10,7 +10,8 @@ from rgbt_deploy.spec.sizes import Size
 
 def scaling(source: Size, target: Size) -> np.ndarray:
     """The matrix that takes a picture's pixels to those of its resized copy."""
-    x, y = target[1] / source[1], target[0] / source[0]
+    x = target[1] / source[1]
+    y = target[0] / source[0]
     return np.array([[x, 0, (x - 1) / 2], [0, y, (y - 1) / 2], [0, 0, 1]])
 
 
@@ -33,8 +34,10 @@ def edge_field(picture: np.ndarray) -> np.ndarray:
     Lengths level off near 1, since an edge that is strong in one camera may be faint in the other.
     """
     smooth = cv2.GaussianBlur(picture, (0, 0), 0.7)
-    x, y = cv2.Sobel(smooth, cv2.CV_32F, 1, 0), cv2.Sobel(smooth, cv2.CV_32F, 0, 1)
-    xx, yy = x * x, y * y
+    x = cv2.Sobel(smooth, cv2.CV_32F, 1, 0)
+    y = cv2.Sobel(smooth, cv2.CV_32F, 0, 1)
+    xx = x * x
+    yy = y * y
     energy = xx + yy
     gain = 1 / (energy + cv2.blur(energy, (9, 9)) + 0.02 * energy.mean() + 1e-3)
     field = cv2.merge([(xx - yy) * gain, 2 * x * y * gain])

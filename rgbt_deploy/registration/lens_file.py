@@ -61,7 +61,8 @@ def _fitted(lens: Lens, measured: list[float], size: Size) -> Lens:
         if abs(measured[1] * height / (measured[0] * width) - 1) > 0.01:
             raise ValueError(f"it is for {measured[0]:g}x{measured[1]:g} (HxW) and the frames are {height}x{width}")
         lens = Lens(scaling((int(measured[0]), int(measured[1])), size) @ lens.matrix, lens.distortion)
-    x, y = lens.matrix[0][2], lens.matrix[1][2]
+    x = lens.matrix[0][2]
+    y = lens.matrix[1][2]
     if max(abs(x / width - 0.5), abs(y / height - 0.5)) > 0.2:
         raise ValueError(f"its centre is x {x:.0f}, y {y:.0f}, far from that of these {height}x{width} (HxW) frames")
     return lens
@@ -75,7 +76,8 @@ def read_lens(path: PathLike, size: Size) -> Lens:
         model = entries.get("distortionmodel")
         if model in ("equidistant", "fisheye") or any(_numbers(entries, ("fisheyemodel",))):
             raise ValueError("it is of the fisheye model, which rigs do not have")
-        matrix, distortion = _numbers(entries, _MATRIX_KEYS), _numbers(entries, _DISTORTION_KEYS)
+        matrix = _numbers(entries, _MATRIX_KEYS)
+        distortion = _numbers(entries, _DISTORTION_KEYS)
         if len(matrix) != 9 or not distortion:
             raise ValueError("it lacks a 3x3 camera_matrix or distortion_coefficients")
         lens = Lens(np.reshape(matrix, (3, 3)), tuple(distortion))  # type: ignore[arg-type]

@@ -32,7 +32,8 @@ def _pictures(pairs: Iterable[Any]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         if not (isinstance(rgb, np.ndarray) and isinstance(ir, np.ndarray)):
             raise InputError("Registration needs both frames, in host memory. Pass NumPy arrays or paths.")
         sizes = f"{rgb.shape[0]}x{rgb.shape[1]} and {ir.shape[0]}x{ir.shape[1]}"
-        if sizes != (first := first or sizes):
+        first = first or sizes
+        if sizes != first:
             raise InputError(
                 f"{getattr(pair, 'name', None) or 'A later pair'} has frames of {sizes} (HxW), and the first pair of "
                 f"{first}. A rig holds for one size of each: pass frames from one setting of the cameras."
@@ -56,7 +57,8 @@ def _measure(pairs: Iterable[Any], points: Any, given: dict[str, Lens | PathLike
         return Registration(*fit_points(table, sizes, lenses), *first)
 
     visible: list[np.ndarray] = []
-    thermal, shown = [], first
+    thermal = []
+    shown = first
     for rgb, ir in itertools.chain([first], pictures):
         (small_rgb, from_rgb), (small_ir, from_ir) = map(working_picture, (rgb, ir), lenses.values())
         if small_rgb.std() > max((picture.std() for picture in visible), default=0):

@@ -16,7 +16,8 @@ AGREEMENT = 1.5  # pixels of the working picture
 # The motions that each kind of correction allows, as changes to a matrix's first eight entries.
 _FREE = np.eye(8)
 SIMILARITY = np.array([_FREE[0] + _FREE[4], _FREE[1] - _FREE[3], _FREE[2], _FREE[5]]).T
-AFFINE, PROJECTIVE = _FREE[:, :6], _FREE
+AFFINE = _FREE[:, :6]
+PROJECTIVE = _FREE
 
 
 @dataclass(frozen=True)
@@ -36,17 +37,20 @@ class Patches:
     def motions(self, kind: np.ndarray) -> np.ndarray:
         """(N, 2, parameters): how each patch moves with each parameter of a small correction."""
         x, y = ((self.centres - self.centres.mean(0)) / self.side).T
-        zero, one = np.zeros_like(x), np.ones_like(x)
+        zero = np.zeros_like(x)
+        one = np.ones_like(x)
         rows = [[x, y, one, zero, zero, zero, -x * x, -x * y], [zero, zero, zero, x, y, one, -x * y, -y * y]]
         return self.side * np.transpose(rows, (2, 0, 1)) @ kind
 
     def fit(self, kind: np.ndarray, weights: np.ndarray | float = 1) -> np.ndarray:
         """The parameters of a correction, by least squares with ever less weight on the patches that disagree."""
-        motions, parameters = self.motions(kind), np.zeros(kind.shape[1])
+        motions = self.motions(kind)
+        parameters = np.zeros(kind.shape[1])
         for reach in (4, 3, 2, 1.5, 1, 1, 1, 1):
             trust = weights / (1 + self.misses(motions @ parameters) / reach**2) ** 2
             pull = (motions.transpose(0, 2, 1) @ self.stiffness) * trust[:, None, None]
-            normal, target = (pull @ motions).sum(0), (pull @ self.offsets[..., None]).sum(0)[:, 0]
+            normal = (pull @ motions).sum(0)
+            target = (pull @ self.offsets[..., None]).sum(0)[:, 0]
             parameters = np.linalg.lstsq(normal, target, rcond=None)[0]
         return parameters
 
@@ -122,7 +126,8 @@ def match_patches(
     matrix = to_working @ matrix @ np.linalg.inv(to_small)
     seen = shared_view(matrix, visible[0], thermal[0])
     left, top, width, height = cv2.boundingRect(seen)
-    window, crop = np.s_[top : top + height, left : left + width], shift(-left, -top)
+    window = np.s_[top : top + height, left : left + width]
+    crop = shift(-left, -top)
     warped = (
         cv2.warpPerspective(picture, crop @ matrix, (width, height), borderMode=cv2.BORDER_REPLICATE)
         for picture in thermal

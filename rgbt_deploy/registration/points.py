@@ -46,12 +46,15 @@ def _check_inside(points: Points, sizes: Mapping[str, Size]) -> None:
 def _spread(rig: Rig, thermal: np.ndarray) -> float:
     """How far a slip of one pixel in each point moves the shared view. It is vast for points in a line or a huddle."""
     grid = np.stack(np.meshgrid(*(np.linspace(0, side - 1, 24) for side in rig.ir_size[::-1])), -1).reshape(-1, 2)
-    plain, matrix = replace(rig, rgb_lens=None, ir_lens=None), np.array(rig.homography)
+    plain = replace(rig, rgb_lens=None, ir_lens=None)
+    matrix = np.array(rig.homography)
     if np.ptp(np.sign(grid @ matrix[2, :2] + matrix[2, 2])):
         return math.inf  # the frame is folded over a horizon
     mapped = plain.map_points(grid, "rgb")
-    shared, visible = mapped[((mapped >= 0) & (mapped < rig.rgb_size[::-1])).all(1)], plain.map_points(thermal, "rgb")
-    random, moves = np.random.RandomState(0), []
+    shared = mapped[((mapped >= 0) & (mapped < rig.rgb_size[::-1])).all(1)]
+    visible = plain.map_points(thermal, "rgb")
+    random = np.random.RandomState(0)
+    moves = []
     for _ in range(20):
         slipped = cv2.findHomography(visible, visible + random.normal(0, math.sqrt(0.5), visible.shape))[0]
         if slipped is None or not len(shared):
@@ -68,7 +71,8 @@ def fit_points(points: Points, sizes: Mapping[str, Size], lenses: Mapping[str, L
     )
     zoom = np.linalg.norm(visible.std(0)) / max(float(np.linalg.norm(thermal.std(0))), 1)
     tolerance = max(0.01 * math.hypot(*sizes["rgb"]), 2 * float(zoom))
-    matrix, kept = cv2.findHomography(thermal, visible)[0], np.ones(len(visible), bool)
+    matrix = cv2.findHomography(thermal, visible)[0]
+    kept = np.ones(len(visible), bool)
 
     def errors() -> np.ndarray:
         return np.linalg.norm(cv2.perspectiveTransform(thermal[None], matrix)[0] - visible, axis=1)

@@ -49,12 +49,14 @@ def read_points(path: PathLike) -> Points:
     rows: list[list[float]] = []
     names = []
     for number, line in enumerate(text.splitlines(), 1):
-        where, comment = f"{path}, line {number}", _COMMENT.match(line)
+        where = f"{path}, line {number}"
+        comment = _COMMENT.match(line)
         try:
             cells = _cells(line.lstrip(" #") if comment else re.sub(r"\s#\s.*", "", line))
         except csv.Error as error:
             raise InputError(f"{where}: {error}. {_FORM}") from error
-        columns, filled = [_column(cell) for cell in cells], [cell for cell in cells if cell]
+        columns = [_column(cell) for cell in cells]
+        filled = [cell for cell in cells if cell]
         if all(columns.count(name) == 1 for name in COLUMNS):
             order = [columns.index(name) for name in COLUMNS]
             continue

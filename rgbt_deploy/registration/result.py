@@ -32,7 +32,8 @@ class Registration:
         seen = align(np.full_like(self.ir, 255), "ir", placement, "antialias") == 255
 
         smooth = cv2.GaussianBlur(thermal, (0, 0), 1.5)
-        x, y = cv2.Sobel(smooth, cv2.CV_16S, 1, 0), cv2.Sobel(smooth, cv2.CV_16S, 0, 1)
+        x = cv2.Sobel(smooth, cv2.CV_16S, 1, 0)
+        y = cv2.Sobel(smooth, cv2.CV_16S, 0, 1)
         strong = max(float(np.percentile((np.abs(x) + np.abs(y))[seen], 92)) if seen.any() else 0, 8)
         edges = visible.copy()
         edges[(cv2.Canny(x, y, strong / 2, strong) > 0) & seen] = 0, 255, 255

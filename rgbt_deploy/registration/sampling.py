@@ -23,11 +23,14 @@ def from_source(source: PairedSource, count: int) -> Iterator[Any]:
         source.entries = [source.entries[index] for index in _spread(len(source.entries), count)]
         yield from source
         return
-    wanted, due, taken = set(_spread(source.length or 30 * count, count)), 0.0, 0
+    wanted = set(_spread(source.length or 30 * count, count))
+    due = 0.0
+    taken = 0
     for index, pair in enumerate(source):
         if time.monotonic() >= due if source.live else index in wanted:
             yield pair
-            due, taken = time.monotonic() + LIVE_INTERVAL, taken + 1
+            due = time.monotonic() + LIVE_INTERVAL
+            taken = taken + 1
             if taken == count:
                 return
 

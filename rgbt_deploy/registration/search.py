@@ -12,7 +12,8 @@ MAX_ZOOM = 3.2  # how much wider either camera's view may be than the other's
 MAX_ROLL = 12  # degrees
 THUMBNAIL = 72  # the mean side of the narrower view, in pixels
 # Half of either step moves the edge of a thumbnail by about a pixel.
-_ZOOM_STEP, _ROLL_STEP = 1.06, 3
+_ZOOM_STEP = 1.06
+_ROLL_STEP = 3
 
 Guess = tuple[float, np.ndarray]  # a score, and the matrix from thermal to visible pixels
 

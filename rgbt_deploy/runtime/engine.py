@@ -206,7 +206,8 @@ class RGBTEngine(ForkAware):
     def close(self) -> None:
         """Free all that the engine holds. Results and frame buffers stay valid."""
         with self._lock:
-            pipeline, self._pipeline = self._pipeline, None
+            pipeline = self._pipeline
+            self._pipeline = None
             if pipeline is not None:
                 pipeline.close()
 

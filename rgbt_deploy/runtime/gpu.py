@@ -37,7 +37,8 @@ class _Slot:
         self.params = device.pinned(params.HEADER.size + batch * params.ITEM_BYTES)
         self.params_address = self.params.ctypes.data
         self.results = device.pinned(batch * result_floats * 4).view(np.float32).reshape(batch, -1)
-        self.results_address, self.pair_results = self.results.ctypes.data, list(self.results)
+        self.results_address = self.results.ctypes.data
+        self.pair_results = list(self.results)
         self.done = device.new_event()
 
 
@@ -46,9 +47,12 @@ class GPUPipeline:
 
     def __init__(self, device: Device, spec: ModelSpec, network: DeviceNetwork, cubin: bytes | None = None) -> None:
         self.device = f"cuda:{device.ordinal}"
-        self._device, self._spec, self._network = device, spec, network
+        self._device = device
+        self._spec = spec
+        self._network = network
         self._stages = Stages(device, spec, network, cubin or compile_pipeline(device.gpu.arch).code)
-        self._upload_stream, self._stopwatch = device.new_stream(), Stopwatch(device)
+        self._upload_stream = device.new_stream()
+        self._stopwatch = Stopwatch(device)
         self._idle: list[_Slot] = []
         self._bound: dict[int, Enqueue] = {}
         self._graphs: dict[tuple[int, bool], Enqueue] = {}
@@ -145,7 +149,8 @@ class GPUPipeline:
         return self._grids[key]
 
     def _upload(self, slot: _Slot, pairs: Sequence[Pair], selection: Selection, overlapped: bool) -> None:
-        stream, sharing = self._upload_stream if overlapped else self._device.stream, self._sharing
+        stream = self._upload_stream if overlapped else self._device.stream
+        sharing = self._sharing
         staged: list[params.Staged] = []
         for pair, (visible, thermal) in zip(pairs, slot.frames):
             rgb = ir = None
@@ -161,8 +166,10 @@ class GPUPipeline:
 
     def _describe(self, slot: _Slot, selection: Selection, staged: list[params.Staged]) -> None:
         """Writes the parameter block."""
-        batch, self._described = self._padded(len(staged)), ()
-        parts, percentiles = [params.header(selection, slot.results_address, self._stages.result_floats)], False
+        batch = self._padded(len(staged))
+        self._described = ()
+        parts = [params.header(selection, slot.results_address, self._stages.result_floats)]
+        percentiles = False
         for pair in staged:
             item = self._item(pair, self._grid(pair[2]))
             parts.append(item.data)
@@ -170,7 +177,8 @@ class GPUPipeline:
         block = b"".join(parts) + bytes((batch - len(staged)) * params.ITEM_BYTES)  # those are all padding
         slot.params.data[: len(block)] = block
         cu.MemcpyHtoDAsync(self._stages.params, slot.params_address, len(block), self._device.stream)
-        self._described, self._form = (slot, selection, staged), (batch, percentiles)
+        self._described = (slot, selection, staged)
+        self._form = (batch, percentiles)
 
     def _capture_graphs(self) -> None:
         """Now, and never in service, when other threads may be using the GPU."""

@@ -30,12 +30,14 @@ def _on_host(frame: Frame | None) -> np.ndarray | None:
 class HostPipeline:
     def __init__(self, spec: ModelSpec, network: HostNetwork, device: str = "cpu") -> None:
         self.device = device
-        self._spec, self._network = spec, network
+        self._spec = spec
+        self._network = network
         self._task = task_of(spec)
         self._buffers: dict[str, np.ndarray] = {}
 
     def _prepare(self, pairs: Sequence[Pair]) -> dict[str, np.ndarray]:
-        spec, size = self._spec, pairs[0].placement.size
+        spec = self._spec
+        size = pairs[0].placement.size
         if not self._buffers or next(iter(self._buffers.values())).shape[2:] != size:
             self._buffers = {
                 port.name: np.zeros((spec.batch, port.channels, *size), port.dtype) for port in spec.inputs

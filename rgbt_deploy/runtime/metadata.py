@@ -64,9 +64,11 @@ class Metadata:
             )
         try:
             stored = json.loads(text)
-            spec, reference = ModelSpec.from_dict(stored["spec"]), stored["reference"]
+            spec = ModelSpec.from_dict(stored["spec"])
+            reference = stored["reference"]
             task_of(spec)
-            boxes, scores = _decoded(reference["boxes"]), _decoded(reference["scores"])
+            boxes = _decoded(reference["boxes"])
+            scores = _decoded(reference["scores"])
             extras = {name: _decoded(text) for name, text in dict(reference.get("extras", {})).items()}
             if not (spec.size and spec.anchors > 0 and len(boxes) and len(scores)):
                 raise ValueError("it has no input size or no reference output")

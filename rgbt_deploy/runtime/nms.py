@@ -11,7 +11,8 @@ _TILE = 256
 
 def _candidates(predictions: np.ndarray, selection: Selection) -> np.ndarray:
     """Rows of x1, y1, x2, y2, score, class, anchor: by falling score, then by anchor, then by class."""
-    scores, conf = predictions[4:], np.float32(selection.conf)
+    scores = predictions[4:]
+    conf = np.float32(selection.conf)
     anchors = np.flatnonzero(np.fmax.reduce(scores, 0) > conf)
     if selection.multi_label:
         passed, classes = np.nonzero(conf < scores[:, anchors].T)
@@ -21,10 +22,13 @@ def _candidates(predictions: np.ndarray, selection: Selection) -> np.ndarray:
     wanted = np.isfinite(predictions[:4, anchors]).all(0)
     if selection.classes is not None:
         wanted &= np.isin(classes, selection.classes)
-    anchors, classes = anchors[wanted], classes[wanted]
+    anchors = anchors[wanted]
+    classes = classes[wanted]
     order = np.argsort(-scores[classes, anchors], kind="stable")[:MAX_CANDIDATES]
-    anchors, classes = anchors[order], classes[order]
-    centres, halves = predictions[:2, anchors], predictions[2:4, anchors] * np.float32(0.5)
+    anchors = anchors[order]
+    classes = classes[order]
+    centres = predictions[:2, anchors]
+    halves = predictions[2:4, anchors] * np.float32(0.5)
     return np.vstack(
         [centres - halves, centres + halves, scores[classes, anchors], np.array([classes, anchors], "f4")]
     ).T
@@ -32,7 +36,8 @@ def _candidates(predictions: np.ndarray, selection: Selection) -> np.ndarray:
 
 def _suppresses(first: np.ndarray, second: np.ndarray, selection: Selection) -> np.ndarray:
     """(len(first), len(second)), computed in float32 in the kernel's order of operations."""
-    a, b = first.T[:, :, None], second.T[:, None, :]
+    a = first.T[:, :, None]
+    b = second.T[:, None, :]
     sides = np.maximum(np.minimum(a[2:4], b[2:4]) - np.maximum(a[:2], b[:2]), 0)
     overlap = sides[0] * sides[1]
     union = (a[2] - a[0]) * (a[3] - a[1]) + (b[2] - b[0]) * (b[3] - b[1]) - overlap

@@ -50,7 +50,8 @@ class Reference:
     @classmethod
     def of(cls, predictions: np.ndarray, seed: int, noise: dict[str, list[float]] | None = None) -> "Reference":
         """All of one image's (4 + classes, anchors) predictions."""
-        boxes, scores = predictions[:4].T, predictions[4:].ravel()
+        boxes = predictions[:4].T
+        scores = predictions[4:].ravel()
         return cls(seed, boxes[_spread(len(boxes), len(boxes))], scores[_spread(len(scores), len(scores))], noise or {})
 
     def with_extras(self, extras: Extras) -> "Reference":
@@ -80,14 +81,17 @@ class Reference:
 
     def errors(self, predictions: np.ndarray, extras: Extras | None = None) -> dict[str, np.ndarray]:
         """Of boxes, as a fraction of their size. Of scores, in logits: on a generated scene all are close to 0."""
-        anchors, expected = predictions.shape[1], self.scores
+        anchors = predictions.shape[1]
+        expected = self.scores
         columns = _spread(anchors, len(self.boxes))
         classes, scored = np.divmod(_spread(predictions[4:].size, len(expected)), anchors)
         if "swapped" in self.noise:
             columns = np.abs(self.boxes[:, :, None] - predictions[:4]).max(1).argmin(1)
             box = np.arange(len(expected)) % anchors  # the sampled box that each sampled score belongs to
             known = box < len(columns)
-            classes, scored, expected = classes[known], columns[box[known]], expected[known]
+            classes = classes[known]
+            scored = columns[box[known]]
+            expected = expected[known]
         scores = predictions[4 + classes, scored]
         errors = {
             "boxes": np.abs(predictions[:4, columns].T - self.boxes).max(1) / np.maximum(self.boxes[:, 2:].max(1), 8),

@@ -14,7 +14,8 @@ from rgbt_deploy.files import PathLike
 from rgbt_deploy.machine import install_hint
 from rgbt_deploy.runtime.metadata import Metadata
 
-CLASSIC, RTX = "TensorRT", "TensorRT-RTX"
+CLASSIC = "TensorRT"
+RTX = "TensorRT-RTX"
 # The last is how TensorRT-RTX imports when only its two binary wheels are installed.
 _MODULES = ((CLASSIC, ["tensorrt"]), (RTX, ["tensorrt_rtx"]), (RTX, ["tensorrt_rtx_libs", "tensorrt_rtx_bindings"]))
 TURING = 75
@@ -26,7 +27,9 @@ _NAME = re.compile(rb"rgbt-deploy<([A-Za-z0-9+/=]+)>")
 
 class TensorRT:
     def __init__(self, flavour: str, api: Any) -> None:
-        self.flavour, self.api, self.version = flavour, api, str(api.__version__)
+        self.flavour = flavour
+        self.api = api
+        self.version = str(api.__version__)
         self._errors = errors = list[str]()
 
         class Logger(api.ILogger):
@@ -42,7 +45,8 @@ class TensorRT:
 
     def errors(self) -> str:
         """What it has logged since last asked. Its calls fail by returning False or None, and log the reason."""
-        logged, self._errors[:] = "; ".join(self._errors), []
+        logged = "; ".join(self._errors)
+        self._errors[:] = []
         return logged or "no reason was logged"
 
     def create(self, kind: str) -> Any:
@@ -90,7 +94,8 @@ class TensorRT:
         if self.is_8:  # each batch size has its own context, and all use the one profile
             config.set_preview_feature(api.PreviewFeature.PROFILE_SHARING_0806, True)
         if dla is not None:
-            config.default_device_type, config.DLA_core = api.DeviceType.DLA, dla
+            config.default_device_type = api.DeviceType.DLA
+            config.DLA_core = dla
             config.set_flag(api.BuilderFlag.GPU_FALLBACK)  # for attention and decoding
         weak = self._weakly_typed(dla is not None)
         if weak and int8:

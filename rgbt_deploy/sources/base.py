@@ -91,7 +91,8 @@ class PairedSource(ForkAware):
     rate: float | None = None  # pairs per second of a recording
 
     def __init__(self, addresses: Mapping[str, Address], options: SourceOptions) -> None:
-        self._addresses, self.options = addresses, options
+        self._addresses = addresses
+        self.options = options
         self.stopped = False
         self.notes: list[str] = []  # what ended early, or was left out
         self._pairs = self._read()

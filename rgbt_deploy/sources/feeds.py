@@ -31,12 +31,16 @@ class Feed:
     """One sensor. Only its latest thread counts: one that was given up on releases its capture if it ever wakes."""
 
     def __init__(self, address: Address, feeds: "Feeds") -> None:
-        self.address, self._feeds, self._options = address, feeds, feeds.options
+        self.address = address
+        self._feeds = feeds
+        self._options = feeds.options
         self.thread: threading.Thread | None = None
         self.opening = True  # for the first time
         self.cause = ""  # why it was last lost
-        self._worked, self._retry = False, FIRST_RETRY
-        self._stuck_at, self._patience = math.inf, STUCK_SECONDS
+        self._worked = False
+        self._retry = FIRST_RETRY
+        self._stuck_at = math.inf
+        self._patience = STUCK_SECONDS
         self._last: np.ndarray | None = None
         check_frozen = self._options.check_frozen
         if check_frozen is None:  # a video encoder repeats the picture of a still scene exactly
@@ -70,7 +74,8 @@ class Feed:
             self._retry = min(2 * self._retry, LONGEST_RETRY)
 
     def _read_all(self, capture: Capture) -> None:
-        form, garbled = None, 0
+        form = None
+        garbled = 0
         while self._wanted():
             self._stuck_at = time.monotonic() + self._patience
             try:
@@ -87,14 +92,16 @@ class Feed:
                 garbled += 1
                 self._feeds.drop(self.address.sensor)
             elif self._wanted():
-                form, garbled = (frame.image.shape, frame.image.dtype), 0
+                form = (frame.image.shape, frame.image.dtype)
+                garbled = 0
                 self._deliver(frame)
 
     def _deliver(self, frame: Stamped) -> None:
         repeated = self._check_frozen and _same(frame.image, self._last)
         if self._check_frozen:
             self._last = frame.image.copy()  # the caller may draw on its frame
-        self._worked, self._retry = True, FIRST_RETRY
+        self._worked = True
+        self._retry = FIRST_RETRY
         with self._feeds.news:
             monitor = self._feeds.monitor
             monitor.arrive(self.address.sensor, frame.image, time.monotonic(), repeated, frame.time)
@@ -109,11 +116,13 @@ class Feed:
         may_come_up = self._options.timeout == math.inf and not isinstance(error, BackendError | FrameError)
         with self._feeds.news:
             if not (self._worked or may_come_up):
-                self._feeds.failure, self.thread = error, None
+                self._feeds.failure = error
+                self.thread = None
                 return
             if not (self._worked or self.cause):
                 log.warning("%s Waiting for it.", error)
-            self.cause, self.opening = str(error), False
+            self.cause = str(error)
+            self.opening = False
             self._feeds.monitor.lose(self.address.sensor)
 
 
@@ -121,8 +130,10 @@ class Feeds:
     """Hold `news` to use `monitor`. It is notified of each frame."""
 
     def __init__(self, addresses: Iterable[Address], monitor: Monitor, options: SourceOptions) -> None:
-        self.monitor, self.options = monitor, options
-        self.news, self.closing = threading.Condition(), threading.Event()
+        self.monitor = monitor
+        self.options = options
+        self.news = threading.Condition()
+        self.closing = threading.Event()
         self.failure: Exception | None = None  # of a sensor that has never worked
         self.each = [Feed(address, self) for address in addresses]
 

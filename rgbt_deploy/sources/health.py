@@ -8,7 +8,8 @@ from rgbt_deploy.sources.base import SENSORS, SourceOptions, State
 from rgbt_deploy.sources.pairing import Pairer, Stamped
 
 # A sensor is down after this long without a new picture: seconds, and its own frame periods.
-PATIENCE, PATIENCE_PERIODS = 0.2, 2.5
+PATIENCE = 0.2
+PATIENCE_PERIODS = 2.5
 FIRST_PATIENCE = 2.0  # until its period is known
 START_PATIENCE = 5.0  # from the other sensor's first frame
 
@@ -21,7 +22,8 @@ class Monitor:
         self._changed: dict[str, float] = {}  # when each sensor last gave a new picture
         self._heard: dict[str, float] = {}  # and when it last gave any
         self._lost: set[str] = set()
-        self._given, self._first_frame = -float("inf"), float("inf")
+        self._given = -float("inf")
+        self._first_frame = float("inf")
 
     def started(self, now: float) -> bool:
         """Whether every sensor has given a frame or failed to. One that is slow to start is waited for a while."""

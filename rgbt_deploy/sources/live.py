@@ -53,11 +53,13 @@ class Live(PairedSource):
         )
 
     def _read(self) -> Generator[FramePair, None, None]:
-        feeds, monitor = self._feeds, self._feeds.monitor
+        feeds = self._feeds
+        monitor = self._feeds.monitor
         for feed in feeds.each:
             feed.start()
         began = time.monotonic()
-        known, deadline = steady_states(self._addresses), began + self.options.timeout
+        known = steady_states(self._addresses)
+        deadline = began + self.options.timeout
         while not self.stopped:
             with feeds.news:
                 if feeds.failure:
@@ -68,7 +70,8 @@ class Live(PairedSource):
                     if feed.opening and now < began + SLOWEST_OPEN:
                         deadline = now + self.options.timeout
                 frames = monitor.take(now)
-                states, started = monitor.states(now), monitor.started(now)
+                states = monitor.states(now)
+                started = monitor.started(now)
                 if not frames:
                     if now > deadline:
                         raise self._give_up(states)

@@ -14,7 +14,8 @@ from rgbt_deploy.sources.address import Address, SourceError
 from rgbt_deploy.sources.pairing import Stamped
 from rgbt_deploy.spec.sizes import MAX_PIXELS
 
-OPEN_SECONDS, READ_SECONDS = 15, 5
+OPEN_SECONDS = 15
+READ_SECONDS = 5
 # FFmpeg would watch some seconds of a stream to learn what the first frame tells anyway.
 _LIVE_OPTIONS = {"analyzeduration": "200000", "fpsprobesize": "0", "rtsp_flags": "prefer_tcp"}
 # An AVI's frames have no times. Unless they are read by its index, those after a damaged stretch take the lost ones'.
@@ -48,7 +49,8 @@ class Media:
     """One open file or stream. `counts` is whether grey of more than 8 bits keeps them."""
 
     def __init__(self, address: Address, counts: bool) -> None:
-        self.address, self._counts = address, counts
+        self.address = address
+        self._counts = counts
         self.damaged = 0  # frames that were left out
         # Absolute, so that FFmpeg does not take a name like 12:30.mp4 for a protocol.
         target = str(Path(address.target).absolute()) if address.kind == "video" else address.target
@@ -103,7 +105,8 @@ class Media:
 
     def _packets(self) -> Iterator[Any]:
         """Ends where the file does, or the connection. A live stream's packets set the clock."""
-        held, last_stamps = self._held_back(), deque[int](maxlen=10)
+        held = self._held_back()
+        last_stamps = deque[int](maxlen=10)
         asked = time.monotonic()
         try:
             for packet in self._container.demux(self._stream):
@@ -135,7 +138,8 @@ class Media:
         name = frame.format.name
         picture: np.ndarray
         if self._counts and name.startswith("gray") and 8 < frame.format.components[0].bits <= 16:
-            plane, order = frame.planes[0], ">" if name.endswith("be") else "<"
+            plane = frame.planes[0]
+            order = ">" if name.endswith("be") else "<"
             rows = np.frombuffer(plane, f"{order}u2").reshape(frame.height, -1)
             picture = rows[:, : frame.width].astype(np.uint16)  # converting the frame would rescale the counts
         else:
@@ -149,7 +153,8 @@ class Media:
         """
         if (frame := next(self._frames, None)) is None:
             return None
-        arrived, tick = time.monotonic(), float(self._stream.time_base)
+        arrived = time.monotonic()
+        tick = float(self._stream.time_base)
         if not self._timed or frame.pts is None:
             stamp = arrived if self.address.live else float("nan")
         elif self.address.live:

@@ -3,6 +3,7 @@
 from dataclasses import fields
 from typing import Any
 
+from rgbt_deploy.errors import UnknownOption
 from rgbt_deploy.sources.address import Address, SourceError, SourceName, address_of
 from rgbt_deploy.sources.base import PairedSource, SourceOptions
 from rgbt_deploy.sources.live import Live

@@ -52,7 +52,8 @@ class Pairer:
     """Gives each frame of the slower sensor the nearest of the faster one. No frame is used twice."""
 
     def __init__(self, tolerance: float, offset: float = 0) -> None:
-        self.tolerance, self.offset = tolerance, offset
+        self.tolerance = tolerance
+        self.offset = offset
         self.backlogs = {"rgb": Backlog(), "ir": Backlog()}
 
     def add(self, sensor: str, image: np.ndarray, time: float, arrived: float | None = None) -> None:
@@ -70,7 +71,8 @@ class Pairer:
         # The margin keeps two cameras of one rate from swapping roles with every jitter.
         rgb_period, ir_period = (backlog.period or float("inf") for backlog in self.backlogs.values())
         slow, fast = ("rgb", "ir") if rgb_period > 1.05 * ir_period else ("ir", "rgb")
-        leader, other = self.backlogs[slow], self.backlogs[fast]
+        leader = self.backlogs[slow]
+        other = self.backlogs[fast]
         if not other.waiting:
             return None
         times = [frame.time for frame in other.waiting]

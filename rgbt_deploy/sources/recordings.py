@@ -20,7 +20,8 @@ Event = tuple[float, str, np.ndarray | None]  # a time, a sensor, and its frame 
 
 class _Video:
     def __init__(self, address: Address, options: SourceOptions, paired: bool) -> None:
-        self.address, self.capture = address, Capture(address, options.ir_bits)
+        self.address = address
+        self.capture = Capture(address, options.ir_bits)
         self._given_rate = getattr(options, f"{address.sensor}_rate")
         self.rate = self._given_rate or self.capture.reader.rate or USUAL_RATE
         if not (self._given_rate or self.capture.reader.rate):
@@ -30,7 +31,8 @@ class _Video:
                 raise SourceError(f"{ask}, so that its frames can be paired.")
             log.warning("%s; until then, times assume %s frames a second.", ask, USUAL_RATE)
         self.promised = self.capture.reader.length
-        self.count, self.time = 0, 0.0
+        self.count = 0
+        self.time = 0.0
 
     def _next(self, _number: int) -> tuple[Stamped | None, int]:
         return self.capture.read(), self.capture.reader.damaged
@@ -94,7 +96,9 @@ class Recordings(PairedSource):
             self._note(f"{ended.address} ended at {ended.time:.2f} s. The rest of the other video was not read.")
 
     def _read(self) -> Generator[FramePair, None, None]:
-        pairer, states, paired = self._pairer, steady_states(self._videos), False
+        pairer = self._pairer
+        states = steady_states(self._videos)
+        paired = False
         with ExitStack() as stack:
             streams = [
                 stack.enter_context(closing(video.events(self.options.offset if sensor == "ir" else 0)))

@@ -45,7 +45,8 @@ class Keypoints:
                 f"Give 1 to {MAX_KEYPOINTS} keypoints of 2 or 3 values, like 17 x 3."
             )
         if self.flip is not None:
-            object.__setattr__(self, "flip", flip := tuple(self.flip))
+            flip = tuple(self.flip)
+            object.__setattr__(self, "flip", flip)
             order = list(range(self.count))
             if sorted(flip) != order or [flip[other] for other in flip] != order:
                 raise InputError(

@@ -59,7 +59,8 @@ class Lens:
         return pixels.reshape(points.shape)
 
     def undistort(self, points: np.ndarray) -> np.ndarray:
-        matrix, distortion = np.array(self.matrix), np.array(self.distortion)
+        matrix = np.array(self.matrix)
+        distortion = np.array(self.distortion)
 
         def estimate(pixels: np.ndarray) -> np.ndarray:
             return cv2.undistortPoints(pixels.reshape(-1, 1, 2), matrix, distortion, P=matrix).reshape(pixels.shape)
@@ -98,12 +99,15 @@ class Rig:
 
     def map_points(self, points: np.ndarray, to: str) -> np.ndarray:
         """Points (..., 2) of the other camera, in the pixels of camera `to`: "rgb" or "ir"."""
-        points, matrix = np.ascontiguousarray(points, dtype=float), np.array(self.homography)
+        points = np.ascontiguousarray(points, dtype=float)
+        matrix = np.array(self.homography)
         if not points.size:
             return points
-        source, target = self.ir_lens, self.rgb_lens
+        source = self.ir_lens
+        target = self.rgb_lens
         if to == "ir":
-            source, target, matrix = target, source, np.linalg.inv(matrix)
+            source, target = target, source
+            matrix = np.linalg.inv(matrix)
         points = _project(matrix, source.undistort(points) if source else points)
         return target.distort(points) if target else points
 

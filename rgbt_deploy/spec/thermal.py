@@ -14,7 +14,8 @@ COUNTS = 65536
 # A frame's core is its middle half, nearer the hot end, since sky can fill much of a frame and a fire seldom does. The
 # scene is all within reach of the core, in core widths. People are far hotter than the ground, so that reach is longer.
 _COLDER_THAN_CORE, _HOTTER_THAN_CORE = 40, 10  # percent of the pixels
-_COLD_REACH, _HOT_REACH = 2, 10
+_COLD_REACH = 2
+_HOT_REACH = 10
 
 
 def _share(percent: float) -> int:
@@ -73,9 +74,11 @@ class ThermalMapping:
         return ThermalMapping(**kept | dict(change))
 
     def tails(self) -> Tails:
-        beside_core, reach = (_share(_COLDER_THAN_CORE), _share(_HOTTER_THAN_CORE)), (_COLD_REACH, _HOT_REACH)
+        beside_core = (_share(_COLDER_THAN_CORE), _share(_HOTTER_THAN_CORE))
+        reach = (_COLD_REACH, _HOT_REACH)
         if self.invert:  # low counts are hot
-            beside_core, reach = (beside_core[1], beside_core[0]), (reach[1], reach[0])
+            beside_core = (beside_core[1], beside_core[0])
+            reach = (reach[1], reach[0])
         return Tails(beside_core, reach, (_share(self.low), _share(100 - self.high)))
 
     def bounds(self, counts: np.ndarray) -> tuple[int, int]:

@@ -131,7 +131,8 @@ def keypoint_similarity(found: np.ndarray, box: np.ndarray, shape: Shape | None,
     if shape and labelled.any():
         errors = found - shape.points[:, :2].astype(float)
     else:
-        errors, labelled = np.maximum(np.maximum(box[:2] - sides - found, found - box[2:4] - sides), 0), ~labelled
+        errors = np.maximum(np.maximum(box[:2] - sides - found, found - box[2:4] - sides), 0)
+        labelled = ~labelled
     area = sides.prod() * (shape.share if shape else 1)
     return np.exp(-np.square(errors).sum(2) / (8 * sigma**2 * area))[:, labelled].mean(1)
 

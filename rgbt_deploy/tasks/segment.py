@@ -126,13 +126,15 @@ class Masks(Sequence[np.ndarray]):
 
     def __init__(self, found: Segments, camera: str) -> None:
         placement = found.placement
-        self._found, self._camera = found, camera
+        self._found = found
+        self._camera = camera
         self._boxes = placement.convert(found._canvas_boxes, placement.camera, camera)
         self.shape: tuple[int, ...] = (len(found), *getattr(placement, f"{camera}_size"))
 
     def crop(self, index: int) -> Crop:
         """Only the part of a mask that is inside its box, which is all of the object."""
-        placement, (corners, size) = self._found.placement, pixel_box(self._boxes[index])
+        placement = self._found.placement
+        corners, size = pixel_box(self._boxes[index])
         if placement.rig and self._camera != placement.camera:
             pixels = rasterise([self._found._polygon(index, self._camera)], corners)
         else:
@@ -168,13 +170,15 @@ class PolygonReader(ShapeReader):
             )
         first, *corners = as_numbers(fields, file, where)
         shape = _outline([corners])
-        low, high = shape.points[:, :2].min(0), shape.points[:, :2].max(0)
+        low = shape.points[:, :2].min(0)
+        high = shape.points[:, :2].max(0)
         if low.min() < -0.1 or high.max() > 1.1:
             raise DataError(
                 f"{file}, {where}: the corners run from {low.min():g} to {high.max():g}, not from 0 to 1. "
                 "Divide pixels by the frame's width and height"
             )
-        (x1, y1), (x2, y2) = low.tolist(), high.tolist()
+        x1, y1 = low.tolist()
+        x2, y2 = high.tolist()
         return Box(x1, y1, x2, y2, yolo_class(first, file, where), where, shape=shape)
 
     def record(self, box: Box, file: str) -> Shape:
@@ -187,7 +191,8 @@ class PolygonReader(ShapeReader):
 
 
 def _common_pixels(a: Crop, b: Crop) -> int:
-    left, top = max(a.left, b.left), max(a.top, b.top)
+    left = max(a.left, b.left)
+    top = max(a.top, b.top)
     first, second = (crop.pixels[top - crop.top :, left - crop.left :] for crop in (a, b))
     height, width = np.minimum(first.shape, second.shape)
     return int(np.count_nonzero(first[:height, :width] & second[:height, :width]))

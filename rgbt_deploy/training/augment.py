@@ -83,7 +83,8 @@ def _colour(
 def _view(rng: np.random.Generator, settings: Settings, size: Size, mosaic: bool) -> np.ndarray:
     """The 3x3 matrix from the sheet to the picture."""
     extent = np.array(size[::-1], float)
-    zoom, angle = 1 + rng.uniform(-1, 1) * settings.scale, math.radians(rng.uniform(-1, 1) * settings.rotate)
+    zoom = 1 + rng.uniform(-1, 1) * settings.scale
+    angle = math.radians(rng.uniform(-1, 1) * settings.rotate)
     flips = np.where(rng.random(2) < (settings.flip, settings.flip_vertical), -1, 1)
     linear = zoom * np.array([[math.cos(angle), -math.sin(angle)], [math.sin(angle), math.cos(angle)]]) * flips
     focus = extent * (rng.uniform(0.5, 1.5, 2) if mosaic else 0.5)

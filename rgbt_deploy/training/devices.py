@@ -63,13 +63,16 @@ def spare_cores(pixels: int) -> None:
 @contextmanager
 def worker_on(name: str) -> Iterator[Worker]:
     """Set up this process's device and process group, and put everything back afterwards."""
-    device, count = choose_device(name), int(os.environ.get("WORLD_SIZE", 1))
-    joins, tuned = count > 1 and not distributed.is_initialized(), torch.backends.cudnn.benchmark
+    device = choose_device(name)
+    count = int(os.environ.get("WORLD_SIZE", 1))
+    joins = count > 1 and not distributed.is_initialized()
+    tuned = torch.backends.cudnn.benchmark
     with torch.cuda.device(device if device.type == "cuda" else -1):
         if joins:  # the others wait while the first process validates
             nccl = device.type == "cuda" and distributed.is_nccl_available()
             distributed.init_process_group("nccl" if nccl else "gloo", timeout=timedelta(hours=2))
-        torch.backends.cudnn.benchmark, threads = True, torch.get_num_threads()
+        torch.backends.cudnn.benchmark = True
+        threads = torch.get_num_threads()
         try:
             yield Worker(device, distributed.get_rank() if count > 1 else 0, count)
         except torch.cuda.OutOfMemoryError as error:

@@ -23,7 +23,8 @@ class HostFeed:
         self._ports = ports
 
     def load(self, shard: Shard, plan: Plan) -> None:
-        self._shard, self._plan = shard, plan
+        self._shard = shard
+        self._plan = plan
 
     def render(self) -> Batch:
         return render_host(self._shard.pixels, self._plan, self._ports), torch.from_numpy(self._plan.targets)
@@ -36,7 +37,9 @@ class DeviceFeed:
     """`load` fills tensors whose shapes and addresses never change, so all the rest can be one CUDA graph."""
 
     def __init__(self, ports: Sequence[Port], device: torch.device, graph: bool) -> None:
-        self._ports, self._device, self._capture = ports, device, graph
+        self._ports = ports
+        self._device = device
+        self._capture = graph
         self._shard: Shard | None = None
         self._pool: Tensor | None = None
         self._plan: Plan | None = None
@@ -60,7 +63,8 @@ class DeviceFeed:
         for array, target in zip(plan, self._plan):
             self._upload(array, target)
         if shard is not self._shard:
-            self._shard, self._pool = shard, None
+            self._shard = shard
+            self._pool = None
             if shard.pixels.nbytes <= self._room:
                 self._pool = torch.from_numpy(shard.pixels).to(self._device)
         if self._pool is None:

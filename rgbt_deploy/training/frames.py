@@ -42,9 +42,12 @@ def channel_slices(ports: Sequence[Port]) -> list[slice]:
 
 
 def load_shard(samples: Sequence[Sample], spec: ModelSpec, size: Size) -> Shard:
-    spec, channels = replace(spec, size=size), sum(port.channels for port in spec.inputs)
-    pixels, inner = np.zeros((len(samples), *size, channels), np.uint8), np.zeros((len(samples), 4), int)
-    labels, levels = [sample.labels for sample in samples], np.zeros((len(samples), 2))
+    spec = replace(spec, size=size)
+    channels = sum(port.channels for port in spec.inputs)
+    pixels = np.zeros((len(samples), *size, channels), np.uint8)
+    inner = np.zeros((len(samples), 4), int)
+    labels = [sample.labels for sample in samples]
+    levels = np.zeros((len(samples), 2))
     shapes: list[list[Shape | None]] = [[] for _ in samples]
 
     def load(index: int) -> str | None:
@@ -73,7 +76,10 @@ class Frames:
     """Holds at most `cache` bytes of frames, or two batches if that is more."""
 
     def __init__(self, samples: Sequence[Sample], spec: ModelSpec, size: Size, batch: int, cache: float) -> None:
-        self.samples, self.spec, self.size, self.batch = samples, spec, size, batch
+        self.samples = samples
+        self.spec = spec
+        self.size = size
+        self.batch = batch
         room = int(cache // (size[0] * size[1] * sum(port.channels for port in spec.inputs)))
         self.whole = load_shard(samples, spec, size) if len(samples) <= room else None
         # One in use, one being decoded, and for a moment the one before.
@@ -88,5 +94,6 @@ class Frames:
         with ThreadPoolExecutor(1) as pool:
             coming = pool.submit(load_shard, parts[0], self.spec, self.size)
             for following in [*parts[1:], []]:
-                shard, coming = coming.result(), pool.submit(load_shard, following, self.spec, self.size)
+                shard = coming.result()
+                coming = pool.submit(load_shard, following, self.spec, self.size)
                 yield from ((shard, chosen) for chosen in np.arange(len(shard.labels)).reshape(-1, self.batch))

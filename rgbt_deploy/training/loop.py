@@ -52,8 +52,10 @@ class Loop:
     history: list[runs.Row] = field(default_factory=list)
 
     def __post_init__(self) -> None:
-        settings, (device, _, workers) = self.settings, self.worker
-        spec, samples = self.model.spec, self.dataset.splits["train"]
+        settings = self.settings
+        device, _, workers = self.worker
+        spec = self.model.spec
+        samples = self.dataset.splits["train"]
         if settings.batch % workers:
             raise InputError(f"batch is {settings.batch}, which {workers} processes cannot share. Pass a multiple.")
         if self.frozen:
@@ -77,7 +79,8 @@ class Loop:
 
     def load_batches(self, epoch: int) -> Iterator[None]:
         """Load each batch of an epoch into the feed. The last is filled up with the epoch's first pairs."""
-        settings, (_, rank, workers) = self.settings, self.worker
+        settings = self.settings
+        _, rank, workers = self.worker
         order = np.random.default_rng([settings.seed, epoch]).permutation(len(self.frames.samples))
         rng = np.random.default_rng([settings.seed, epoch, rank + 1])
         mosaic = epoch < round(settings.mosaic * settings.epochs)
@@ -141,7 +144,9 @@ class Loop:
             yield
 
     def _epoch(self, folder: Path, advance: Callable[[], None]) -> runs.Row:
-        epoch, learner, started = len(self.history), self.learner, perf_counter()
+        epoch = len(self.history)
+        learner = self.learner
+        started = perf_counter()
         learner.totals.zero_()
         for step, _ in enumerate(self.load_batches(epoch), 1):
             learner.schedule(epoch * self.steps + step - 1)
@@ -163,14 +168,17 @@ class Loop:
             save_model(self.learner.average, folder / "best.pt")
 
     def run(self, folder: Path, progress: Progress, say: Callable[[str], None]) -> None:
-        epochs, names, saved = self.settings.epochs, self.learner.loss.names, perf_counter()
+        epochs = self.settings.epochs
+        names = self.learner.loss.names
+        saved = perf_counter()
         every = self.settings.val_every or min(math.ceil(epochs / 20), 5)
         bar = progress.add_task("Training", total=epochs * self.steps, completed=len(self.history) * self.steps)
         columns = dict.fromkeys([*names, "ap50", "ap", task_of(self.model.spec).goal])
         drawn = -math.inf
         for epoch in range(len(self.history) + 1, epochs + 1):
             with self._seeded(epoch):
-                self.history.append(row := self._epoch(folder, lambda: progress.advance(bar)))
+                row = self._epoch(folder, lambda: progress.advance(bar))
+            self.history.append(row)
             if self.worker.rank:
                 continue
             if epoch % every == 0 or epoch == epochs:

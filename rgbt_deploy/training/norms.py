@@ -33,7 +33,8 @@ def adopt_statistics(model: nn.Module, batches: Iterable[dict[str, Tensor]]) -> 
         hook.remove()
     for norm in filter(seen.get, norms):
         variance, mean = torch.stack(seen[norm]).mean(0)
-        old_mean, old_variance = norm.get_buffer("running_mean"), norm.get_buffer("running_var")
+        old_mean = norm.get_buffer("running_mean")
+        old_variance = norm.get_buffer("running_var")
         gain = norm.weight * (old_variance + norm.eps).rsqrt()
         norm.bias.add_(gain * (mean - old_mean))
         norm.weight.copy_(gain * (variance + norm.eps).sqrt())

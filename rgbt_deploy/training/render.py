@@ -17,7 +17,8 @@ def render_batched(tiles: Tensor, plan: Plan, ports: Sequence[Port]) -> dict[str
     """`tiles` is (B, 4, H, W, C) uint8: the frames that the plan names."""
     count, _, height, width, channels = tiles.shape
     ys, xs = (torch.arange(side, device=tiles.device) + 0.5 for side in (height, width))
-    ys, colour = ys[:, None], plan.colour[:, :, None, None]
+    ys = ys[:, None]
+    colour = plan.colour[:, :, None, None]
     left, top, right, bottom = plan.inner[..., None, None].unbind(2)
     shown = ((xs > left) & (xs < right)) & ((ys > top) & (ys < bottom))
     # Not a matrix product: with so few channels it is slow, and TF32 would round it.
@@ -37,7 +38,8 @@ def render_batched(tiles: Tensor, plan: Plan, ports: Sequence[Port]) -> dict[str
 
 def render_host(pixels: np.ndarray, plan: Plan, ports: Sequence[Port]) -> dict[str, Tensor]:
     """The twin of `render_batched`, from all of a shard's frames. On a CPU it is several times faster."""
-    count, (height, width, channels) = len(plan.frames), pixels.shape[1:]
+    count = len(plan.frames)
+    height, width, channels = pixels.shape[1:]
     pictures = [np.empty((count, height, width, port.channels), np.uint8) for port in ports]
     starts = np.cumsum([0] + [port.channels for port in ports]).tolist()
     sheet = np.empty((2 * height, 2 * width, channels), np.uint8)

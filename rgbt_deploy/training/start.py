@@ -69,12 +69,14 @@ def starting_model(
 ) -> tuple[Detector, bool]:
     """The model with its spec complete, and whether its main branch is to be frozen."""
     with torch.random.fork_rng(devices=[]):
-        config, frozen = _config(settings, source, len(dataset.class_names)), False
+        config = _config(settings, source, len(dataset.class_names))
+        frozen = False
         shape = (dataset.keypoints.count, dataset.keypoints.values) if dataset.keypoints else None
         config = replace(config, task=dataset.task, keypoints=shape)
         torch.default_generator.manual_seed(settings.seed)
         if source is None:
-            model, origin = build(config, dataset.class_names), Origin()
+            model = build(config, dataset.class_names)
+            origin = Origin()
             loss_for(model.head, config.task).start_fresh()
         else:
             model, report = transfer(source, config, dataset.class_names)

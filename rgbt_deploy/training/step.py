@@ -53,7 +53,9 @@ def _on_host(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
 
 class Learner:
     def __init__(self, model: Detector, settings: Settings, device: torch.device, epoch_steps: int) -> None:
-        self.model, self.settings, self.device = model.train(), settings, device
+        self.model = model.train()
+        self.settings = settings
+        self.device = device
         for layer in model.modules():
             if isinstance(layer, nn.BatchNorm2d) and not layer.weight.requires_grad:
                 layer.eval()  # or a frozen layer's statistics would go on moving
@@ -64,17 +66,20 @@ class Learner:
         self.optimizer = _optimizer(self._parameters, settings, device)
         self._precision = _precision(device) if settings.amp else None
         self.scaler = torch.amp.GradScaler(device.type, init_scale=256.0, enabled=self._precision == torch.float16)
-        self._current, self.averaged = _moving(model), _moving(self.average)
+        self._current = _moving(model)
+        self.averaged = _moving(self.average)
         self._pull = torch.zeros((), device=device)
         self.totals = torch.zeros(len(self.loss.names), device=device)  # of the terms, since the caller zeroed it
         self._steps = settings.epochs * epoch_steps
         self._warmup = min(settings.warmup_epochs * epoch_steps, self._steps / 4)
         self.peak = settings.peak_lr * (getattr(self.loss, "pace", 1) if settings.lr is None else 1)
-        self.rate, self.steady = 0.0, True
+        self.rate = 0.0
+        self.steady = True
 
     def schedule(self, step: int) -> None:
         """Set the rates of a step. `steady` is false while a number that a CUDA graph would freeze still changes."""
-        settings, warm = self.settings, min((step + 1) / (self._warmup + 1), 1)
+        settings = self.settings
+        warm = min((step + 1) / (self._warmup + 1), 1)
         cosine = (1 + math.cos(math.pi * step / self._steps)) / 2
         self.rate = self.peak * (settings.final_lr + (1 - settings.final_lr) * cosine) * warm
         for group, start in zip(self.optimizer.param_groups, (0, settings.warmup_bias_lr)):

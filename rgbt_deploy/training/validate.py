@@ -21,7 +21,8 @@ from rgbt_deploy.threads import read_ahead
 def validate(model: Detector, samples: Sequence[Sample], device: torch.device, batch: int) -> Scores:
     batch = 1 if device.type == "cpu" else min(batch, 32)  # one frame stays in a CPU's cache
     spec = replace(model.spec, batch=batch, dynamic_batch=True)
-    pipeline, scorer = HostPipeline(spec, host_network(folded(model), device)), Scorer(spec, spec.class_names)
+    pipeline = HostPipeline(spec, host_network(folded(model), device))
+    scorer = Scorer(spec, spec.class_names)
     selection = Selection(conf=0.001, multi_label=True)
     loaded = read_ahead(lambda sample: (sample, sample.pair(spec)), samples)
     for _, alike in groupby(loaded, lambda item: item[1].placement.size):

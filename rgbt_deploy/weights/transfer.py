@@ -157,7 +157,8 @@ def _open_join(model: Detector) -> list[nn.Module]:
         hook.remove()
     for layer in last.values():
         layer.bn.get_parameter("bias").add_(_LINEAR)
-    weight, centre = join.conv.weight.zero_(), join.conv.kernel_size[0] // 2
+    weight = join.conv.weight.zero_()
+    centre = join.conv.kernel_size[0] // 2
     weight[:, :, centre, centre] = torch.eye(len(weight), weight.shape[1] // 2).repeat(1, 2) / 2
     assert isinstance(join.bn, nn.BatchNorm2d)
     join.bn.get_buffer("running_mean").fill_(_LINEAR)
@@ -188,7 +189,8 @@ def _share_inputs(model: Detector, source: Detector, pairs: dict[nn.Module, nn.M
                 early = model.config.fusion == "early"
                 mine.weight[:] = _stem(other.weight, [*model.config.inputs.values()] if early else [mine.in_channels])
             return
-        given, expected = inputs[0][0].flatten(1), seen[other][0].flatten(1)
+        given = inputs[0][0].flatten(1)
+        expected = seen[other][0].flatten(1)
         distance = torch.cdist(expected, given, p=float("inf"))
         same = distance <= distance.amin(1, keepdim=True) + 1e-11 * expected.abs().amax(1, keepdim=True)
         if mine.groups > 1:  # depthwise: each channel takes the filter of the feature that it carries

@@ -105,7 +105,8 @@ class _Unpickler(pickle._Unpickler):
 
     def __init__(self, archive: zipfile.ZipFile, entry: str) -> None:
         super().__init__(io.BytesIO(archive.read(entry)))
-        self._archive, self._folder = archive, entry.removesuffix("data.pkl")
+        self._archive = archive
+        self._folder = entry.removesuffix("data.pkl")
         self._storages: dict[str, Tensor] = {}
 
     def find_class(self, module: str, name: str) -> Any:

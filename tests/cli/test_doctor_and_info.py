@@ -10,10 +10,10 @@ from tests.runtime.test_bench import ORIN_NANO, board
 
 
 def test_doctor_says_what_runs_and_how_to_get_the_rest(capsys, monkeypatch, no_gpu):
-    monkeypatch.setitem(sys.modules, "onnxscript", None)
+    monkeypatch.setitem(sys.modules, "torch", None)
     assert run_command("doctor") == 0
     lines = capsys.readouterr().out.splitlines()
-    assert lines[0].startswith(" NO") and "pip install torch onnxscript" in lines[0]
+    assert lines[0].startswith(" NO") and "pip install torch pydantic" in lines[0]
     assert lines[1].startswith("yes") and "ONNX Runtime" in lines[1]
     assert any("Run .rgbt" in line and "no NVIDIA driver" in line for line in lines)
 

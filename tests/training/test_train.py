@@ -220,14 +220,29 @@ def test_weights_are_fetched_by_their_hugging_face_name(checkpoint, tmp_path):
             self.do_HEAD()
             self.wfile.write(content)
 
-    code = "from rgbt_deploy.training.start import weights_file as get; print(get('hf://owner/models/best.pt'))"
+    code = """
+from rgbt_deploy import RGBTEngine, export, load_model
+from rgbt_deploy.cli import bench, common, info
+
+name = "hf://owner/models/best.pt"
+assert load_model(name).spec.model == "yolo11n-mid-p3"
+assert str(export(name, format="onnx", imgsz=64).files["onnx"]) == "best.onnx"
+for command, arguments in ((info, [name]), (bench, ["--weights", name, "--imgsz", "64", "--runs", "1"])):
+    try:
+        common.run(command.command, arguments)
+    except SystemExit as exit:
+        assert not exit.code
+print(RGBTEngine(name, device="cpu").path)
+"""
     with HTTPServer(("127.0.0.1", 0), Hub) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         kept = {name: value for name, value in ONE_THREAD.items() if not name.startswith("HF_")}
         hub = {"HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}", "HF_HOME": str(tmp_path), "NO_PROXY": "*"}
-        found = subprocess.run([sys.executable, "-c", code], env=kept | hub, capture_output=True, text=True)
+        found = subprocess.run(
+            [sys.executable, "-c", code], env=kept | hub, cwd=tmp_path, capture_output=True, text=True
+        )
         server.shutdown()
-    assert (tmp_path / found.stdout.strip()).read_bytes() == content, found.stderr
+    assert (tmp_path / found.stdout.splitlines()[-1]).read_bytes() == content and not found.returncode, found.stderr
 
 
 def test_every_shipped_recipe_reads():

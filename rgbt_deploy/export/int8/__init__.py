@@ -20,10 +20,13 @@ from rgbt_deploy.frames.probe import probe_pair
 from rgbt_deploy.runtime.engine import RGBTEngine
 from rgbt_deploy.tasks.rows import is_region
 
-CALIBRATION_PAIRS, SENSITIVITY_PAIRS, VALIDATION_PAIRS = 64, 6, 500
+CALIBRATION_PAIRS = 64
+SENSITIVITY_PAIRS = 6
+VALIDATION_PAIRS = 500
 _STEPS = (0.9, 0.8, 0.7, 0.55, 0.4, 0.25)  # shares of the quantisable work, tried in turn
 _LEAST_AP = 0.02
-_SURE, _UNSURE = 0.5, 0.1
+_SURE = 0.5
+_UNSURE = 0.1
 
 
 def _spaced(samples: Sequence[Sample], count: int) -> list[Sample]:
@@ -48,7 +51,8 @@ def _labelled_by(engine: RGBTEngine, dataset: Dataset) -> Dataset:
 
 
 def _open(source: SourceGraph, folder: str) -> RGBTEngine:
-    (path := Path(folder) / "trial.onnx").write_bytes(source.graph.SerializeToString())
+    path = Path(folder) / "trial.onnx"
+    path.write_bytes(source.graph.SerializeToString())
     return RGBTEngine(path, device="cpu", check=False)
 
 
@@ -71,10 +75,12 @@ def quantise(
     notes: list[str],
 ) -> SourceGraph:
     """`source` is float32, for a batch of one. `finish` turns a trial into what is measured and then written."""
-    graph, spec = source.graph, source.metadata.spec
+    graph = source.graph
+    spec = source.metadata.spec
     samples = dataset.splits.get("train") or dataset.samples
     held = _spaced(dataset.splits.get("val") or dataset.splits.get("test") or samples, VALIDATION_PAIRS)
-    validation, labelled = replace(dataset, splits={"val": held}), any(len(sample.labels) for sample in held)
+    validation = replace(dataset, splits={"val": held})
+    labelled = any(len(sample.labels) for sample in held)
 
     def inputs(sample: Sample) -> Inputs:
         return network_inputs(spec, sample.pair(spec))
@@ -102,9 +108,11 @@ def quantise(
         assert source.metadata.head
         layers = quantisable_layers(graph, source.metadata.head)
         limits = clip_limits(graph, layers, [partial(inputs, sample) for sample in _spaced(samples, CALIBRATION_PAIRS)])
-        probe, tried = network_inputs(spec, probe_pair(spec, source.metadata.reference.seed)), []
+        probe = network_inputs(spec, probe_pair(spec, source.metadata.reference.seed))
+        tried = []
         for chosen in _choices(graph, layers, limits, map(inputs, _spaced(samples, SENSITIVITY_PAIRS))):
-            trial, share = quantised(graph, chosen, limits), sum(layer.work for layer in chosen)
+            trial = quantised(graph, chosen, limits)
+            share = sum(layer.work for layer in chosen)
             reference = source.metadata.reference.with_noise(runner(trial)(probe)[0][0])
             result = finish(
                 SourceGraph(trial, replace(source.metadata, spec=replace(spec, int8=share), reference=reference))

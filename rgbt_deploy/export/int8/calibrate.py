@@ -69,7 +69,8 @@ def clip_limits(
     tapped = onnx.ModelProto()
     tapped.CopyFrom(model)
     tapped.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names)
-    run, random = runner(tapped), np.random.default_rng(0)
+    run = runner(tapped)
+    random = np.random.default_rng(0)
     bulk, peaks = ({name: list[np.ndarray]() for name in names} for _ in range(2))
     sizes = {}
     for load in frames:

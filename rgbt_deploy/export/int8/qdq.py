@@ -42,9 +42,12 @@ def quantised(model: onnx.ModelProto, layers: Iterable[Convolution], limits: Map
     """A copy with those layers in INT8. `limits` has the magnitude at which each layer's input is clipped."""
     result = onnx.ModelProto()
     result.CopyFrom(model)
-    graph, chosen = result.graph, {layer.output for layer in layers}
+    graph = result.graph
+    chosen = {layer.output for layer in layers}
     weights = {tensor.name: tensor for tensor in model.graph.initializer}
-    nodes, paired, from_int8 = list[onnx.NodeProto](), set[str](), set(chosen)
+    nodes: list[onnx.NodeProto] = []
+    paired: set[str] = set()
+    from_int8 = set(chosen)
 
     def through_int8(name: str, limit: np.ndarray) -> str:
         if name not in paired:

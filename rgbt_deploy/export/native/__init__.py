@@ -56,9 +56,9 @@ def builder(arch: str | None) -> Builder:
         raise BackendError(
             f"NVRTC is CUDA {compiler} and the driver {driver}. Run: pip install nvidia-cuda-nvrtc-cu{driver}"
         )
-    return Builder(
-        partial(build_engine, gpu, named is None), None if runs_here else f"this machine has no sm_{gpu.arch} GPU."
-    )
+    cannot_run = None if runs_here else f"this machine has no sm_{gpu.arch} GPU."
+    tuned = named is None
+    return Builder(partial(build_engine, gpu, tuned), cannot_run)
 
 
 def _planner(source: SourceGraph, float_type: str, gpu: GPU) -> Planner:
@@ -76,7 +76,9 @@ def build_engine(gpu: GPU, tuned: bool, source: SourceGraph, notes: list[str] | 
             f"This {given.model} overflows in float16, which a native INT8 engine uses. Leave out --int8."
         )
     planner = _planner(source, "float16" if given.int8 else given.dtype, gpu)
-    spec, network, pipeline = planner.spec, planner.network, compile_pipeline(gpu.arch)
+    spec = planner.spec
+    network = planner.network
+    pipeline = compile_pipeline(gpu.arch)
     if notes is not None and spec.dtype == "float32" and not overflows:
         gain = planner.cycles() / _planner(source, "float16", gpu).cycles()
         notes.append(

@@ -24,14 +24,17 @@ def lower_attention(values: Values, node: NodeProto, shape: list[int]) -> None:
     if len(split.output) != 3:
         raise unsupported(node, f"to {shape}")
     steps = graph.chain(split.output[0], *NODES[len(shape)])
-    heads, (key, _, value) = shape[1], graph.constant(split, 1).tolist()
+    heads = shape[1]
+    key, _, value = graph.constant(split, 1).tolist()
 
     # From query, key and value within each head to a map of each.
     qkv = values.dense(node.input[0], node)
     rows = np.split(np.arange(heads * (2 * key + value)).reshape(heads, -1), [key, 2 * key], 1)
-    real_keys, real_values = np.tile(values.padded(key, _PRODUCT_DEPTH), heads), np.tile(values.padded(value), heads)
+    real_keys = np.tile(values.padded(key, _PRODUCT_DEPTH), heads)
+    real_values = np.tile(values.padded(value), heads)
     values.regroup(qkv, np.concatenate([part.ravel() for part in rows]), [real_keys, real_keys, real_values])
-    scale, runs = float(graph.constant(steps[0], 1).item()), qkv.outputs[0].pixels // shape[-1]
+    scale = float(graph.constant(steps[0], 1).item())
+    runs = qkv.outputs[0].pixels // shape[-1]
     op = ir.Attention(inputs=qkv.outputs, size=qkv.size, channels=0, heads=heads, scale=scale, runs=runs)
     values.define(steps[-1].output[0], values.emit(op, real_values).outputs)
     values.define(split.output[2], op.inputs[2:])  # so that nothing takes the values for its own

@@ -95,7 +95,8 @@ class Writer:
     def _map(self, x: Map, parameters: list[Map], role: str, size: tuple[int, int] | None) -> str:
         if x.stored not in parameters:
             parameters.append(x.stored)
-        factor, phases = x.height // x.stored.height, x.stored.channels // x.channels
+        factor = x.height // x.stored.height
+        phases = x.stored.channels // x.channels
         layout = *(size or x.stored.size), x.channels, x.scale or 1.0, factor, phases
         return self._declare(
             x, "map", f"Map<{self.type_of(x)}, MapLayout{literal(layout)}>", f"{role}{parameters.index(x.stored)}"

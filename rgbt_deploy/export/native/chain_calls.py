@@ -18,7 +18,9 @@ def _describe(op: ir.Windowed) -> str:
 
 class _ChainWriter:
     def __init__(self, chain: Chain, tiling: Tiling, spec: ModelSpec) -> None:
-        self.chain, self.tiling, self.spec = chain, tiling, spec
+        self.chain = chain
+        self.tiling = tiling
+        self.spec = spec
         self.writer = Writer(spec.dtype)
         self.tiles = tile_counts(chain, tiling.tile)
         self.held = chain.held(tiling.stream is not None)
@@ -53,7 +55,9 @@ class _ChainWriter:
 
     def epilogue(self, op: ir.Windowed) -> str:
         """The two functions that finish and write an operation's results."""
-        writer, finish, write = self.writer, [], []
+        writer = self.writer
+        finish = []
+        write = []
         if op.activation:
             finish.append(f"values.each({op.activation}<{writer.real}>);")
         if op.residual:
@@ -70,9 +74,12 @@ class _ChainWriter:
         return f"{each_run(finish)}, {each_run(write)}"
 
     def streamed_products(self, op: ir.Conv, stream: Stream) -> str:
-        area, first = self.chain.areas[0].through(op.window), op.inputs[0]
+        area = self.chain.areas[0].through(op.window)
+        first = op.inputs[0]
         layout = tile_layout(self.region(first.size, area), stream.channels, first.scale, self.shared.layouts[None])
-        slot, copies, done = self.writer.tile(None, first, layout, self.shared.starts[None]), [], 0
+        slot = self.writer.tile(None, first, layout, self.shared.starts[None])
+        copies = []
+        done = 0
         for x in op.inputs:
             own = f"unsigned(piece - {done}) < {stream.pieces(x)}"
             copies.append(f"copy<THREADS>(tile, {self.writer.input(x)}, {own}, (piece - {done}) * {stream.channels});")
@@ -81,10 +88,13 @@ class _ChainWriter:
         return f"conv.add_streamed<THREADS, {stream.slots}>({slot}, {fill});"
 
     def conv(self, step: int, op: ir.Conv) -> list[str]:
-        jobs, float_type, shares = self.tiling.jobs[step], self.spec.dtype, self.shares(op)
+        jobs = self.tiling.jobs[step]
+        float_type = self.spec.dtype
+        shares = self.shares(op)
         stream = self.tiling.stream if step == 0 else None
         pieces, steps = pieces_and_steps(op, stream, float_type)
-        region, run = self.region(op.size, self.chain.areas[step]), run_length(op, jobs, float_type)
+        region = self.region(op.size, self.chain.areas[step])
+        run = run_length(op, jobs, float_type)
         layout = region, op.window, *jobs, shares, pieces, steps, run
         constants = self.writer.constant(pack_conv(op, jobs, shares, stream, float_type))
         lines = [f"Conv<{self.writer.type_of(op.inputs[0])}, ConvLayout{literal(layout)}> conv({constants});"]
@@ -104,7 +114,8 @@ class _ChainWriter:
         return [*lines, f"    {results}", "});"]
 
     def per_channel(self, step: int, op: ir.Windowed) -> list[str]:
-        (x,), area = op.inputs, self.chain.areas[step]
+        (x,) = op.inputs
+        area = self.chain.areas[step]
         regions = self.region(op.size, area), self.region(x.size, area.through(op.window))
         layout = *regions, op.window, op.channels, self.shares(op), self.tiling.jobs[step].rows
         call = f"PerChannel<{self.writer.real}, THREADS, PerChannelLayout{literal(layout)}>::"
@@ -114,7 +125,8 @@ class _ChainWriter:
         else:
             assert isinstance(op, ir.MaxPool)
             call += f"max_pool<{literal(op.zero_padded)}>({self.place(x, op)}, {self.epilogue(op)});"
-        return [*(["await_copies();"] if step else []), *self.start_copies(step + 1), call]
+        lines = ["await_copies();"] if step else []
+        return [*lines, *self.start_copies(step + 1), call]
 
 
 def chain_call(chain: Chain, tiling: Tiling, spec: ModelSpec) -> Call:

@@ -57,7 +57,10 @@ class Held(NamedTuple):
 
 
 def _windows(op: ir.Windowed) -> list[tuple[Map, ir.Window]]:
-    return [(x, op.window) for x in op.inputs] + ([(op.residual, POINT)] if op.residual else [])
+    windows = [(x, op.window) for x in op.inputs]
+    if op.residual:
+        windows.append((op.residual, POINT))
+    return windows
 
 
 def _zooms(ops: list[ir.Windowed], axis: int) -> list[int] | None:
@@ -98,7 +101,8 @@ class Chain:
         made = {y for op in ops for y in op.outputs}
         if len(windowed) < len(ops) or any(x.repeats in made for op in ops for x in op.reads):
             return None
-        down, across = _zooms(windowed, 0), _zooms(windowed, 1)
+        down = _zooms(windowed, 0)
+        across = _zooms(windowed, 1)
         if not (down and across):
             return None
         chain = cls(windowed, list(zip(down, across)), read_later)

@@ -70,7 +70,11 @@ class ConvShape(NamedTuple):
 
 def _registers(shape: ConvShape, jobs: Jobs, rounds: int) -> int:
     rows, columns, _, _, ahead = jobs
-    kept = columns * ((4 if rounds > 1 else 0) + (2 if shape.itemsize == 1 else 0))  # the bias and the scales
+    kept = 0
+    if rounds > 1:
+        kept += 4 * columns  # the bias
+    if shape.itemsize == 1:
+        kept += 2 * columns  # the scales
     if shape.itemsize == 4:
         return 4 * rows * columns + 8 * max(ahead, 1) * columns + kept + 2 * rows + 8 * min(rows, 3) + 36
     return 4 * rows * columns + 2 * max(ahead, 1) * columns + kept + 5 * rows + (32 if shape.slots else 36)
@@ -94,9 +98,12 @@ def _product_cycles(shape: ConvShape, jobs: Jobs, rounds: int, rates: Rates) -> 
 
 
 def _conv_work(shape: ConvShape, jobs: Jobs, room: Room) -> Work:
-    (rows, columns, down, across, ahead), results, rates = jobs, shape.results, room.rates
+    rows, columns, down, across, ahead = jobs
+    results = shape.results
+    rates = room.rates
     count = math.ceil(results.pixels / (16 * rows))
-    rounds, steps = math.ceil(count / down), shape.steps * shape.pieces
+    rounds = math.ceil(count / down)
+    steps = shape.steps * shape.pieces
     # Warps cannot share a scheduler's work with an idle one.
     warp_jobs = math.ceil(count * across * room.together / _SCHEDULERS) * _SCHEDULERS / room.together
     weight_loads = (count if ahead < shape.steps else min(count, down)) * across * steps
@@ -105,10 +112,14 @@ def _conv_work(shape: ConvShape, jobs: Jobs, room: Room) -> Work:
     epilogue = values * results.instructions + 32 * rows + 20
     if shape.itemsize == 4:
         step = 16 * rows * columns + 2 * (rows + columns) + (2 * rows + 24) / max(ahead, 3)
-        tensor, left, right = 0.0, 2 * rows, columns * (2 if shape.slots else 1)
+        tensor = 0.0
+        left = 2 * rows
+        right = columns * (2 if shape.slots else 1)
     else:
         step = rows * columns + rows + columns / 2
-        tensor, left, right = rows * columns * rates.product, 4 * rows, 2 * columns
+        tensor = rows * columns * rates.product
+        left = 4 * rows
+        right = 2 * columns
     staged = weight_bytes if shape.slots else 0
     finishing = max(1.5 * epilogue, values * results.special * _SPECIAL + epilogue / 2) + 5 * _NEAR
     return Work(
@@ -136,7 +147,8 @@ def _depths(shape: ConvShape, rows: int, columns: int, rates: Rates) -> list[int
 def _conv_options(shape: ConvShape, room: Room) -> Iterator[Jobs]:
     results = shape.results
     for rows, columns in product((1, 2, 3, 4, 5, 6, 8), shape.widths):
-        across, count = math.ceil(results.channels / (8 * columns)), math.ceil(results.pixels / (16 * rows))
+        across = math.ceil(results.channels / (8 * columns))
+        count = math.ceil(results.pixels / (16 * rows))
         down = min(room.warps // across, count)
         if not down or (shape.slots and (down < count or 8 * columns * across != results.channels)):
             continue
@@ -158,9 +170,12 @@ class PerChannelShape(NamedTuple):
 
 
 def _per_channel_work(shape: PerChannelShape, rows: int, room: Room) -> Work:
-    results, run, taps = shape.results, CHUNK // shape.itemsize, shape.kernel**2
+    results = shape.results
+    run = CHUNK // shape.itemsize
+    taps = shape.kernel**2
     threads = math.ceil(shape.height / rows) * results.pixels // shape.height * results.channels // run
-    warp_jobs, rounds = math.ceil(threads / 32), math.ceil(threads / (32 * room.warps))
+    warp_jobs = math.ceil(threads / 32)
+    rounds = math.ceil(threads / (32 * room.warps))
     loads = shape.kernel * ((rows - 1) * shape.stride + shape.kernel)
     job = rows * (run * results.instructions + 10) + 30  # instructions
     shared = 4 * loads + rows * run * results.stored_bytes / 4
@@ -170,7 +185,8 @@ def _per_channel_work(shape: PerChannelShape, rows: int, room: Room) -> Work:
         per_load = 1 + run if shape.itemsize == 2 else 1  # float16 is widened
         job += (loads + taps + 2) * per_load + rows * run * taps + (6 * loads if shape.from_global else 0)
         shared += (taps + 2) * min(results.channels / run / 8, 4)
-        weight_bytes, first_wait = (4 + shape.itemsize * taps) * results.channels, room.rates.latency
+        weight_bytes = (4 + shape.itemsize * taps) * results.channels
+        first_wait = room.rates.latency
     else:
         job += loads * (11 if shape.from_global else 8) + 8 * rows * shape.kernel
     return Work(
@@ -195,8 +211,10 @@ def best_jobs(shape: ConvShape | PerChannelShape, room: Room) -> tuple[Jobs, Wor
 
 def copy_work(rows: int, row_bytes: int, warps: int, times: int = 1) -> Work:
     """Of filling a tile, so many times."""
-    threads, chunks = 32 * warps, row_bytes // CHUNK
-    together, sweeps = max(threads // chunks, 1), math.ceil(chunks / threads)
+    threads = 32 * warps
+    chunks = row_bytes // CHUNK
+    together = max(threads // chunks, 1)
+    sweeps = math.ceil(chunks / threads)
     each = 25 + 4 * math.ceil(rows / together)
     return Work(
         issue=times * math.ceil(together * chunks / 32) * each / _SCHEDULERS,

@@ -24,11 +24,14 @@ _SHAPE_ARITHMETIC = "Shape", "Slice"
 
 def _window(node: NodeProto) -> ir.Window:
     found = attributes(node)
-    sides = [set(found.get(name, [default])) for name, default in (("kernel_shape", 1), ("strides", 1), ("pads", 0))]
+    kernel = found.get("kernel_shape", [1])
+    stride = found.get("strides", [1])
+    pad = found.get("pads", [0])
+    square = all(len(set(sides)) == 1 for sides in (kernel, stride, pad))
     plain = set(found.get("dilations", [1])) == {1} and found.get("auto_pad", b"NOTSET") == b"NOTSET"
-    if not plain or found.get("ceil_mode") or any(len(side) != 1 for side in sides):
+    if not plain or found.get("ceil_mode") or not square:
         raise unsupported(node, "with an uneven or dilated window")
-    return ir.Window.square(*(side.pop() for side in sides))
+    return ir.Window.square(kernel[0], stride[0], pad[0])
 
 
 def _results(ops: list[ir.Weighted]) -> list[Map]:
@@ -63,20 +66,25 @@ class Lowering(Values):
         return self.graph.constant(node, 2) if len(node.input) > 2 else np.zeros(channels)
 
     def on_Conv(self, node: NodeProto) -> None:
-        weights, groups = self.graph.constant(node, 1), attributes(node).get("group", 1)
-        bias, window = self._bias(node, len(weights)), _window(node)
+        weights = self.graph.constant(node, 1)
+        groups = attributes(node).get("group", 1)
+        bias = self._bias(node, len(weights))
+        window = _window(node)
         if groups == 1:
             ops: list[ir.Weighted] = [self.conv(self.get(node.input[0], node), window, weights, bias)]
         elif groups == len(weights) and weights.shape[1] == 1:
             maps = self.maps(node.input[0], node)
-            ops = [self.depthwise(x, window, *own) for x, *own in zip(maps, by_map(weights, maps), by_map(bias, maps))]
+            ops = []
+            for x, own_weights, own_bias in zip(maps, by_map(weights, maps), by_map(bias, maps)):
+                ops.append(self.depthwise(x, window, own_weights, own_bias))
         else:
             raise unsupported(node, f"with {groups} groups")
         self.define(node.output[0], _results(ops))
 
     def on_ConvTranspose(self, node: NodeProto) -> None:
         """Where windows do not overlap, it is a 1x1 convolution for each place in the window."""
-        weights, found = self.graph.constant(node, 1), attributes(node)
+        weights = self.graph.constant(node, 1)
+        found = attributes(node)
         if (
             _window(node) != ir.Window.square(2, 2, 0)
             or found.get("group", 1) > 1
@@ -90,13 +98,14 @@ class Lowering(Values):
         self.define(node.output[0], [self.repeated(op.outputs[0], self.padded(channels))])
 
     def on_QuantizeLinear(self, node: NodeProto) -> None:
-        value, scale = self.get(node.input[0], node), self.graph.constant(node, 1)
+        value = self.get(node.input[0], node)
+        scale = self.graph.constant(node, 1)
         if scale.size != 1 or self.graph.constant(node, 2).dtype != np.int8 or self.graph.constant(node, 2).any():
             raise unsupported(node, "except to symmetric int8 with one scale")
         # The frames stay float16. They have too few channels for int8 to gain anything.
-        self.define(
-            node.output[0], value if isinstance(value, Planes) else [self.quantised(x, scale.item()) for x in value]
-        )
+        if not isinstance(value, Planes):
+            value = [self.quantised(x, scale.item()) for x in value]
+        self.define(node.output[0], value)
 
     def on_DequantizeLinear(self, node: NodeProto) -> None:
         self.define(node.output[0], self.get(node.input[0], node))
@@ -130,7 +139,10 @@ class Lowering(Values):
             raise unsupported(node, "of maps that differ in shape")
         if not _alike(a, b):
             plain = [Map(0, 0, self.padded(real_channels(a).sum()))]
-            a, b = (maps if _alike(maps, plain) else self.gathered(maps).outputs for maps in (a, b))
+            if not _alike(a, plain):
+                a = self.gathered(a).outputs
+            if not _alike(b, plain):
+                b = self.gathered(b).outputs
         return list(zip(a, b))
 
     def _gate(self, node: NodeProto) -> None:
@@ -143,8 +155,10 @@ class Lowering(Values):
 
     def on_Mul(self, node: NodeProto) -> None:
         if node.input[1] in self.values:
-            return self._gate(node)
-        factor, ops = self.graph.constant(node, 1), self.linear(node.input[0], node)
+            self._gate(node)
+            return
+        factor = self.graph.constant(node, 1)
+        ops = self.linear(node.input[0], node)
         channels = real_channels(_results(ops)).sum()
         if factor.size != 1 and (factor.size, factor.shape[-3:]) != (channels, (channels, 1, 1)):
             raise unsupported(node, "except by one number for each channel")
@@ -160,7 +174,8 @@ class Lowering(Values):
                 raise unsupported(node, "of maps that differ in shape")
             op = self.claim(made, node.input[1])
             if op is None:
-                other, op = made, self.claim(other, node.input[0]) or self.averaged(other)
+                op = self.claim(other, node.input[0]) or self.averaged(other)
+                other = made
             op.residual = other
             self.network.ops.remove(op)  # the residual may be computed later than the convolution was
             self.network.ops.append(op)
@@ -170,7 +185,8 @@ class Lowering(Values):
     def on_Split(self, node: NodeProto) -> None:
         if attributes(node).get("axis") != 1:
             raise unsupported(node, "except of channels")
-        op, sizes = self.dense(node.input[0], node), self.graph.constant(node, 1).tolist()
+        op = self.dense(node.input[0], node)
+        sizes = self.graph.constant(node, 1).tolist()
         self.regroup(op, np.arange(sum(sizes)), [self.padded(size) for size in sizes])
         for name, part in zip(node.output, op.outputs):
             self.define(name, [part])
@@ -178,7 +194,8 @@ class Lowering(Values):
     def on_Concat(self, node: NodeProto) -> None:
         if attributes(node)["axis"] != 1:
             raise unsupported(node, "except of channels")
-        planes = [value for name in node.input if isinstance(value := self.get(name, node), Planes)]
+        values = [self.get(name, node) for name in node.input]
+        planes = [value for value in values if isinstance(value, Planes)]
         if len(planes) == len(node.input):
             self.define(node.output[0], Planes(tuple(channel for part in planes for channel in part.channels)))
         else:
@@ -197,7 +214,8 @@ class Lowering(Values):
         return done[reach]
 
     def on_MaxPool(self, node: NodeProto) -> None:
-        maps, window = self.maps(node.input[0], node), _window(node)
+        maps = self.maps(node.input[0], node)
+        window = _window(node)
         kernel, stride, pad = window.y
         if stride == 1 and kernel == 2 * pad + 1:
             self.define(node.output[0], [self._centred_pool(x, pad) for x in maps])
@@ -206,11 +224,11 @@ class Lowering(Values):
 
     def on_Pad(self, node: NodeProto) -> None:
         """Zeros below and to the right, for a max pool, whose taps beyond the map then read as zero."""
-        maps, pool = self.maps(node.input[0], node), self.graph.only_reader(node.output[0], "MaxPool")
+        maps = self.maps(node.input[0], node)
+        pool = self.graph.only_reader(node.output[0], "MaxPool")
         *others, below, right = self.graph.constant(node, 1).tolist()
-        zeros = attributes(node).get("mode", b"constant") == b"constant" and not (
-            any(node.input[2:]) and self.graph.constant(node, 2).any()
-        )
+        has_filling = any(node.input[2:]) and self.graph.constant(node, 2).any()
+        zeros = attributes(node).get("mode", b"constant") == b"constant" and not has_filling
         window = _window(pool)
         if any(others) or min(below, right) < 0 or not zeros or window.y.pad:
             raise unsupported(node, "except with zeros below and to the right")
@@ -242,7 +260,8 @@ class Lowering(Values):
         self.define(node.output[0], [self.repeated(x, x.real) for x in self.maps(node.input[0], node)])
 
     def on_Reshape(self, node: NodeProto) -> None:
-        value, shape = self.get(node.input[0], node), self.graph.constant(node, 1).tolist()
+        value = self.get(node.input[0], node)
+        shape = self.graph.constant(node, 1).tolist()
         size = self.network.input.size if isinstance(value, Planes) else value[0].size
         images = self.values[node.input[0]]
         if tuple(shape[2:]) != size:

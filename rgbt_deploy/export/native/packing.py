@@ -1,4 +1,4 @@
-"""Weights, in the order in which the kernels' lanes load them."""
+"""Weights, in the order in which the kernels load them. A lane is one of a warp's 32 threads."""
 
 import math
 
@@ -47,8 +47,10 @@ def _for_lanes(rows: np.ndarray, columns: int) -> np.ndarray:
 
 def pack_conv(op: ir.Conv, jobs: Jobs, shares: int, stream: Stream | None, float_type: str) -> bytes:
     """The bias, the scales of int8 sums, and then the weights of each group of a warp's channels."""
-    dtype, groups = op.inputs[0].dtype(float_type), shares * jobs.across
-    weights, bias = op.weights * op.prescale, op.bias * op.prescale
+    dtype = op.inputs[0].dtype(float_type)
+    groups = shares * jobs.across
+    weights = op.weights * op.prescale
+    bias = op.bias * op.prescale
     spare = groups * jobs.columns * 8 - op.channels
     rows = np.pad(_depths(op, weights, stream, 2 * CHUNK // dtype.itemsize), ((0, spare), (0, 0)))
     bias = np.pad(bias, (0, spare)).astype(np.float32)
@@ -56,17 +58,18 @@ def pack_conv(op: ir.Conv, jobs: Jobs, shares: int, stream: Stream | None, float
     if dtype == np.int8:
         rows = rows * np.float64(op.inputs[0].scale)
         scales = np.maximum(np.abs(rows).max(1) / _LEVELS, np.abs(bias) / _LARGEST_BIAS).clip(1e-30)
-        rows, bias = np.rint(rows / scales[:, None]), np.rint(bias / scales).astype(np.int32)
+        rows = np.rint(rows / scales[:, None])
+        bias = np.rint(bias / scales).astype(np.int32)
     order = _column_channels(jobs.columns, run_length(op, jobs, float_type))
     rows = rows.astype(dtype).reshape(groups, jobs.columns * 8, -1)[:, order]
-    first_sums = np.tile(
-        bias.reshape(groups, -1)[:, order].reshape(-1, 2), 2
-    )  # a lane's two columns, for both its rows
+    # A lane's two columns, for both its rows.
+    first_sums = np.tile(bias.reshape(groups, -1)[:, order].reshape(-1, 2), 2)
     pieces, _ = pieces_and_steps(op, stream, float_type)
     by_piece = _for_lanes(rows, jobs.columns).reshape(shares, jobs.across, pieces, -1).swapaxes(1, 2)
     return first_sums.tobytes() + scales.astype(np.float32).tobytes() + by_piece.tobytes()
 
 
 def pack_depthwise(op: ir.Depthwise, float_type: str) -> bytes:
-    weights, bias = op.weights * op.prescale, op.bias * op.prescale
+    weights = op.weights * op.prescale
+    bias = op.bias * op.prescale
     return bias.astype(np.float32).tobytes() + weights.reshape(op.channels, -1).T.astype(float_type).tobytes()

@@ -65,8 +65,10 @@ def _multiply_before_upsampling(network: ir.Network, least_saving: float) -> Non
             bias=np.zeros_like(op.bias),
         )
         network.ops.insert(network.ops.index(op), early)
-        op.inputs, op.weights = [x for x in op.inputs if x not in repeated], op.weights[:, ~columns]
-        op.residual, op.residual_first = ir.Map(*op.size, share.real, repeats=share), True
+        op.inputs = [x for x in op.inputs if x not in repeated]
+        op.weights = op.weights[:, ~columns]
+        op.residual = ir.Map(*op.size, share.real, repeats=share)
+        op.residual_first = True
 
 
 def _read_in_pairs(op: ir.Conv) -> None:

@@ -59,7 +59,9 @@ def cheapest(costs: Mapping[range, float], whole: range) -> list[range]:
 
 class Planner:
     def __init__(self, network: ir.Network, gpu: GPU, spec: ModelSpec) -> None:
-        self.network, self.gpu, self.spec = network, gpu, spec
+        self.network = network
+        self.gpu = gpu
+        self.spec = spec
         self.options: dict[range, Option] = {}
         self._found: dict[tuple, list[Candidate]] = {}
         self._last_reader = {x.stored: index for index, op in enumerate(network.ops) for x in op.reads}

@@ -31,17 +31,20 @@ def make_program(calls: list[Call], frames: ir.Map, spec: ModelSpec) -> Program:
     prediction_bytes = 4 * math.prod(output_shapes(spec)["predictions"])
     weights_offset = predictions_offset + aligned(spec.batch * prediction_bytes)
 
-    weights, stored = bytearray(), dict[bytes, int]()
-    sources, launches = dict[KernelSource, int](), []
+    weights = bytearray()
+    stored: dict[bytes, int] = {}  # the offset of each launch's constants
+    sources: dict[KernelSource, int] = {}  # the number of each kernel
+    launches = []
     for call, turn in zip(calls, assign_streams(ancestors)):
         if call.constants not in stored:  # a shared backbone uses each twice
             stored[call.constants] = weights_offset + len(weights) if call.constants else 0
             weights += call.constants
         pointers = [stored[call.constants], *(offsets[x] for x in (*call.reads, *call.writes))]
         pointers += [predictions_offset + 4 * anchor for anchor in call.first_anchors]
-        launches.append(Launch(sources.setdefault(call.source, len(sources)), call.grid, pointers, *turn))
+        kernel = sources.setdefault(call.source, len(sources))
+        launches.append(Launch(kernel, call.grid, pointers, *turn))
 
-    moved = prediction_bytes + sum(
-        len(call.constants) + sum(map(image_bytes, call.reads + call.writes)) for call in calls
-    )
+    moved = prediction_bytes
+    for call in calls:
+        moved += len(call.constants) + sum(map(image_bytes, call.reads + call.writes))
     return Program(list(sources), launches, offsets[frames], predictions_offset, weights_offset, bytes(weights), moved)

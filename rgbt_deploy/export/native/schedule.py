@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple, Protocol, TypeVar
 
 from rgbt_deploy.export.native.ir import Map
+from rgbt_deploy.frames.geometry import round_up
 
 ALIGNMENT = 256
 Key = TypeVar("Key")
@@ -29,7 +30,7 @@ class Turn(NamedTuple):
 
 
 def aligned(size: int) -> int:
-    return -(-size // ALIGNMENT) * ALIGNMENT
+    return round_up(size, ALIGNMENT)
 
 
 def pack_ranges(sizes: dict[Key, int], coexist: Callable[[Key, Key], bool]) -> tuple[dict[Key, int], int]:
@@ -57,14 +58,21 @@ def ancestry(launches: Sequence[MapUser]) -> list[set[int]]:
 
 
 def assign_streams(ancestors: list[set[int]]) -> list[Turn]:
-    turns, tails = [], list[int]()
+    turns = []
+    last_launch: list[int] = []  # on each stream
     for index, before in enumerate(ancestors):
         direct = before.difference(*(ancestors[other] for other in before))
         # Only a stream whose last launch must precede this one anyway, or the stream would add a false dependency.
-        free = [stream for stream, tail in enumerate(tails) if tail in before]
-        stream = max(free, key=lambda stream: (tails[stream] in direct, -stream), default=len(tails))
-        turns.append(Turn(stream, sorted(direct - set(tails[stream : stream + 1]))))
-        tails[stream : stream + 1] = [index]
+        free = [stream for stream, last in enumerate(last_launch) if last in before]
+        continuing = [stream for stream in free if last_launch[stream] in direct]
+        if free:
+            stream = min(continuing or free)
+            direct.discard(last_launch[stream])  # the stream's own order takes care of that one
+            last_launch[stream] = index
+        else:
+            stream = len(last_launch)
+            last_launch.append(index)
+        turns.append(Turn(stream, sorted(direct)))
     return turns
 
 

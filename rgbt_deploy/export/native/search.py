@@ -11,6 +11,7 @@ from rgbt_deploy.export.native.estimate import Room, Work, best_jobs
 from rgbt_deploy.export.native.gpus import rates_of
 from rgbt_deploy.export.native.shapes import Block
 from rgbt_deploy.export.native.tiling import SharedMemory, Stream, Tiling, pieces_and_steps, tile_counts
+from rgbt_deploy.frames.geometry import round_up
 from rgbt_deploy.runtime.cuda.device import GPU
 from rgbt_deploy.spec.model import ModelSpec
 
@@ -49,13 +50,18 @@ def _unlike(candidates: list[Candidate]) -> list[Candidate]:
 
 class Search:
     def __init__(self, chain: Chain, gpu: GPU, spec: ModelSpec, spare_registers: int = 0) -> None:
-        self._chain, self._gpu, self._spare_registers = chain, gpu, spare_registers
-        self._float_type, self._batch, self._rates = spec.dtype, spec.batch, rates_of(gpu)
+        self._chain = chain
+        self._gpu = gpu
+        self._spare_registers = spare_registers
+        self._float_type = spec.dtype
+        self._batch = spec.batch
+        self._rates = rates_of(gpu)
         self._dram_cycles = self._dram_bytes() / self._rates.dram_bytes / gpu.multiprocessors
 
     def _dram_bytes(self) -> int:
         """The weights, and the maps too unless they are small enough to stay in the L2 cache."""
-        chain, float_type = self._chain, self._float_type
+        chain = self._chain
+        float_type = self._float_type
         reads = {x.stored for op in chain.ops for x in op.reads if x not in chain.made}
         maps = self._batch * sum(x.pixels * x.pixel_bytes(float_type) for x in (*reads, *chain.stored))
         weighted = [op for op in chain.ops if isinstance(op, ir.Weighted)]
@@ -76,13 +82,17 @@ class Search:
 
     def _rough_cycles(self, tile: Pair, shares: int) -> float:
         """From products and bytes alone, to pick the tiles that are worth a closer look."""
-        block, ops, room = Block(self._chain, tile, shares, self._float_type), self._chain.ops, self._gpu.shared_memory
+        block = Block(self._chain, tile, shares, self._float_type)
+        ops = self._chain.ops
+        room = self._gpu.shared_memory
         copied, computed = block.held_bytes()
         can_stream = block.pixels(0) * block.channels(ops[0]) <= _REGISTERS // 2
         if computed > 1.5 * room or (copied + computed > room and not can_stream):
             return math.inf
         product_cycles = 32 if block.float_bytes == 4 else max(self._rates.product, 10)
-        computing, moved, serial = 0.0, copied + block.direct_bytes(), len(ops) * self._rates.latency
+        computing = 0.0
+        moved = copied + block.direct_bytes()
+        serial = len(ops) * self._rates.latency
         for step, op in enumerate(ops):
             if isinstance(op, ir.Conv):
                 depth_bytes = op.weights[0].size * block.itemsize(op)
@@ -93,7 +103,8 @@ class Search:
             else:
                 computing += block.pixels(step) * block.channels(op) * op.window.taps / 64
         lesser, greater = sorted((computing, moved / self._rates.l2_bytes))
-        cycles, blocks = greater + 0.2 * lesser, math.ceil(self._load(block))
+        cycles = greater + 0.2 * lesser
+        blocks = math.ceil(self._load(block))
         together = min(max(room // max(computed + min(copied, 1 << 15), 1), 1), 4)
         return math.hypot(blocks * cycles, math.ceil(blocks / together) * (serial + cycles / 3))
 
@@ -108,9 +119,10 @@ class Search:
             yield None
         if not isinstance(first, ir.Conv):
             return
-        width = block.channels(first) + -block.channels(first) % min(first.channels, 16)
+        width = round_up(block.channels(first), min(first.channels, 16))
         widest = max(x.pixel_bytes(self._float_type) for x in first.inputs)
-        for piece_bytes, slots in product((64, 128, 256, 512) if first.window.taps == 1 else (32, 64, 128), (2, 3)):
+        piece_sizes = (64, 128, 256, 512) if first.window.taps == 1 else (32, 64, 128)
+        for piece_bytes, slots in product(piece_sizes, (2, 3)):
             stream = Stream(piece_bytes // block.itemsize(first), width, slots)
             if piece_bytes <= widest and (slots == 2 or pieces_and_steps(first, stream, self._float_type)[0] > 2):
                 yield stream
@@ -124,13 +136,15 @@ class Search:
                     yield Room(warps, registers - self._spare_registers, together, self._rates)
 
     def tilings(self, tile: Pair, shares: int) -> Iterator[Candidate]:
-        block, rates = Block(self._chain, tile, shares, self._float_type), self._rates
-        load, direct = self._load(block), Work(l2_bytes=block.direct_bytes())
+        block = Block(self._chain, tile, shares, self._float_type)
+        rates = self._rates
+        load = self._load(block)
+        direct = Work(l2_bytes=block.direct_bytes())
         blocks = math.ceil(load)  # of the multiprocessor that gets most
         for stream in self._streams(block):
             shapes = [block.shape(step, stream) for step in range(len(self._chain.ops))]
             for room in self._rooms(SharedMemory(self._chain, tile, stream, self._float_type).size, blocks):
-                steps = [best for shape in shapes if (best := best_jobs(shape, room))]
+                steps = list(filter(None, (best_jobs(shape, room) for shape in shapes)))
                 if len(steps) < len(shapes):
                     continue
                 work = direct.plus(block.copies(stream, room.warps, rates), *(each for _, each in steps))

@@ -25,7 +25,10 @@ class Block:
     """One block's part of a chain."""
 
     def __init__(self, chain: Chain, tile: Pair, shares: int, float_type: str) -> None:
-        self.chain, self.tile, self.shares, self.float_type = chain, tile, shares, float_type
+        self.chain = chain
+        self.tile = tile
+        self.shares = shares
+        self.float_type = float_type
         self.float_bytes = np.dtype(float_type).itemsize
 
     def itemsize(self, op: ir.Op) -> int:
@@ -50,7 +53,8 @@ class Block:
 
     def direct_bytes(self) -> float:
         """That it stores in global memory, or loads from there without a tile."""
-        total, held = 0.0, self.chain.held(False)
+        total = 0.0
+        held = self.chain.held(False)
         for op, area in zip(self.chain.ops, self.chain.areas):
             own_pixels = area.y.zoom * area.x.zoom * math.prod(self.tile)
             moved = [(y, own_pixels) for y in op.outputs if y in self.chain.stored]
@@ -63,11 +67,13 @@ class Block:
         return total
 
     def _results(self, step: int, streamed: bool) -> Results:
-        op, held = self.chain.ops[step], self.chain.held(streamed)
+        op = self.chain.ops[step]
+        held = self.chain.held(streamed)
         special = 0
         if op.activation == "silu":
             special = 1 if self.float_bytes == 2 else 2
-        instructions, stored_bytes = 2.0 * special, 0
+        instructions = 2.0 * special
+        stored_bytes = 0
         if op.inputs[0].scale:
             instructions += 2
         if op.residual:
@@ -78,24 +84,30 @@ class Block:
             instructions += (1.5 if y.scale else 0.5) * y.channels / op.channels + 0.4 * places
             stored_bytes += places * y.pixel_bytes(self.float_type)
         if isinstance(op, ir.Conv) and op.decode:
-            instructions, special = 6, 1
+            instructions = 6
+            special = 1
         return Results(self.pixels(step), self.channels(op), instructions, special, stored_bytes / op.channels)
 
     def shape(self, step: int, stream: Stream | None) -> ConvShape | PerChannelShape:
-        op, results = self.chain.ops[step], self._results(step, stream is not None)
+        op = self.chain.ops[step]
+        results = self._results(step, stream is not None)
         if not isinstance(op, ir.Conv):
-            height, (kernel, stride, _) = self.chain.areas[step].y.count(self.tile[0]), op.window.y
+            height = self.chain.areas[step].y.count(self.tile[0])
+            kernel, stride, _ = op.window.y
             from_global = op.inputs[0] not in self.chain.held(stream is not None)
             weighted = isinstance(op, ir.Depthwise)
             return PerChannelShape(results, self.float_bytes, height, kernel, stride, weighted, from_global)
         slots = 0
         if stream and step == 0:
-            results, slots = results._replace(channels=stream.width), stream.slots
+            results = results._replace(channels=stream.width)
+            slots = stream.slots
         pieces, steps = pieces_and_steps(op, stream if slots else None, self.float_type)
         return ConvShape(results, self.itemsize(op), steps, pieces, slots, _job_widths(op, results.channels))
 
     def copies(self, stream: Stream | None, warps: int, rates: Rates) -> Work:
-        chain, first, total = self.chain, self.chain.ops[0], Work()
+        chain = self.chain
+        first = self.chain.ops[0]
+        total = Work()
         for x, held in chain.held(stream is not None).items():
             if x not in chain.made:
                 rows, columns = held.area.shape(self.tile)

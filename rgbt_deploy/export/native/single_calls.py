@@ -7,6 +7,7 @@ import numpy as np
 from rgbt_deploy.export.native import ir
 from rgbt_deploy.export.native.calls import Call, Span, Writer, each_run, literal, tile_layout, write_to
 from rgbt_deploy.export.native.tiling import CHUNK, layout
+from rgbt_deploy.frames.geometry import round_up
 from rgbt_deploy.runtime.cuda.device import GPU
 
 _WARPS = 4
@@ -22,16 +23,26 @@ def _write(writer: Writer, op: ir.Op, size: tuple[int, int]) -> str:
 
 
 def _attention(op: ir.Attention, writer: Writer, gpu: GPU, batch: int) -> Call:
-    itemsize, positions = np.dtype(writer.float_type).itemsize, op.inputs[0].pixels // op.runs
+    itemsize = np.dtype(writer.float_type).itemsize
+    positions = op.inputs[0].pixels // op.runs
     key, _, value = (x.channels // op.heads for x in op.inputs)
-    at_once, slots = (64, 3) if itemsize == 2 else (32, 2)
+    if itemsize == 2:
+        at_once = 64  # keys in a slot of shared memory
+        slots = 3
+        most_warps = 2 * _WARPS
+    else:
+        at_once = 32
+        slots = 2
+        most_warps = _WARPS
     warp_count = batch * op.heads * op.runs * math.ceil(positions / 16)
-    warps = min(max(math.ceil(warp_count / gpu.multiprocessors), _WARPS), 2 * _WARPS if itemsize == 2 else _WARPS)
+    warps = min(max(math.ceil(warp_count / gpu.multiprocessors), _WARPS), most_warps)
     queries = 16 * warps
     tiles = math.ceil(positions / queries)
-    own, shared_by_all = Span(positions, tiles, queries, 0, queries), Span(positions, tiles, 0, 0, at_once)
+    own = Span(positions, tiles, queries, 0, queries)
+    shared_by_all = Span(positions, tiles, 0, 0, at_once)
 
-    layouts, sizes = [], []
+    layouts = []
+    sizes = []
     for span, channels in ((own, key), (shared_by_all, key), (shared_by_all, value), (own, at_once)):
         found = layout((1, span.length), channels * itemsize)
         layouts.append(tile_layout((_rows(op.runs), span), channels, 0.0, found))
@@ -46,9 +57,11 @@ def _attention(op: ir.Attention, writer: Writer, gpu: GPU, batch: int) -> Call:
 
 
 def _mean(op: ir.Mean, writer: Writer) -> Call:
-    (x,), rows = op.inputs, op.size[0]
+    (x,) = op.inputs
+    rows = op.size[0]
     run = x.pixels // rows
-    row, mean = (_rows(rows), Span(run, 1, 0, 0, run + -run % 32)), (_rows(rows), _rows(1))
+    row = (_rows(rows), Span(run, 1, 0, 0, round_up(run, 32)))
+    mean = (_rows(rows), _rows(1))
     function = f"row_means<{writer.real}, THREADS, Region{literal(row)}, Region{literal(mean)}>"
     writer.body.append(f"{function}({writer.input(x, (rows, run))}, {_write(writer, op, op.size)});")
     chunks = op.channels * np.dtype(writer.float_type).itemsize // CHUNK
@@ -56,7 +69,8 @@ def _mean(op: ir.Mean, writer: Writer) -> Call:
 
 
 def _gate(op: ir.Gate, writer: Writer) -> Call:
-    (height, width), chunks = op.size, op.channels * np.dtype(writer.float_type).itemsize // CHUNK
+    height, width = op.size
+    chunks = op.channels * np.dtype(writer.float_type).itemsize // CHUNK
     shares = math.ceil(width * chunks / (32 * _WARPS))
     row = _rows(height), Span(width, 1, width, 0, math.ceil(shares * 32 * _WARPS / chunks))
     function = f"gate<{writer.real}, THREADS, Region{literal(row)}, {op.channels}>"

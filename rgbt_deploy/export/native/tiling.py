@@ -13,7 +13,10 @@ _BANKS = 128  # bytes
 
 
 class Jobs(NamedTuple):
-    """Of a convolution: see ConvLayout in conv.cuh. A per-channel operation has only `rows`."""
+    """A job is what one warp computes at once: `rows` x 16 pixels by `columns` x 8 channels.
+
+    See ConvLayout in conv.cuh for the rest. A per-channel operation has only `rows`.
+    """
 
     rows: int
     columns: int = 0
@@ -23,6 +26,12 @@ class Jobs(NamedTuple):
 
 
 class Stream(NamedTuple):
+    """For a first convolution whose inputs do not fit in shared memory: they pass through it in pieces.
+
+    With 256 input channels, `channels=64` and `slots=2`, four pieces take turns in two slots. One is being multiplied
+    while the next is being copied in.
+    """
+
     channels: int  # of a piece of the inputs
     width: int  # a block's output channels
     slots: int
@@ -32,6 +41,8 @@ class Stream(NamedTuple):
 
 
 class Tiling(NamedTuple):
+    """One way to launch a chain. For example, 8x16 pixels to a block of 8 warps, with two blocks at once."""
+
     tile: Pair  # of the chain's coarsest result
     shares: int  # blocks that divide the last operation's channels. Each computes all the earlier operations
     warps: int
@@ -107,9 +118,11 @@ class SharedMemory:
             down, along_row = (_common_stride([op.window[axis] for op in held.readers]) for axis in (0, 1))
             across = chain.areas[chain.ops.index(main)].x.count(tile[1])
             self.layouts[x] = layout(held.area.shape(tile), x.pixel_bytes(float_type), (down, along_row), across)
-            sizes[x], steps[x] = self.layouts[x].size, range(held.first_step, held.last_step + 1)
+            sizes[x] = self.layouts[x].size
+            steps[x] = range(held.first_step, held.last_step + 1)
         if stream:
-            op, area = chain.ops[0], chain.areas[0]
+            op = chain.ops[0]
+            area = chain.areas[0]
             assert isinstance(op, ir.Conv)
             pixel_bytes = stream.channels * op.inputs[0].dtype(float_type).itemsize
             shape = area.through(op.window).shape(tile)
@@ -118,7 +131,8 @@ class SharedMemory:
             )
             pieces, piece_steps = pieces_and_steps(op, stream, float_type)
             weight_bytes = piece_steps * stream.width * step_bytes(op.inputs[0].dtype(float_type).itemsize)
-            sizes[None], steps[None] = min(stream.slots, pieces) * (self.layouts[None].size + weight_bytes), range(1)
+            sizes[None] = min(stream.slots, pieces) * (self.layouts[None].size + weight_bytes)
+            steps[None] = range(1)
         self.starts, self.size = pack_ranges(
             sizes, lambda a, b: steps[a].start < steps[b].stop and steps[b].start < steps[a].stop
         )

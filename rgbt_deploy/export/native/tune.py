@@ -41,7 +41,8 @@ def _agree(found: list[np.ndarray], expected: list[np.ndarray]) -> bool:
 
 def _time_contest(device: Device, calls: list[Call], spec: ModelSpec) -> list[float]:
     """Seconds for each way to do one launch. One whose results are not the first's takes for ever."""
-    inputs, watch = {x: device.upload(_noise(x, spec)) for x in calls[0].reads}, Stopwatch(device)
+    inputs = {x: device.upload(_noise(x, spec)) for x in calls[0].reads}
+    watch = Stopwatch(device)
     shapes = [(spec.batch * y.pixels * y.channels, y.dtype(spec.dtype)) for y in calls[0].writes]
     shapes.append((spec.batch * math.prod(output_shapes(spec)["predictions"]), np.dtype(np.float32)))
     compiled = compile_sources((call.source for call in calls), device.gpu.arch)
@@ -74,7 +75,8 @@ def _time_contest(device: Device, calls: list[Call], spec: ModelSpec) -> list[fl
 
 def _measure(contests: dict[str, list[Call]], gpu: GPU, spec: ModelSpec) -> dict[str, list[float]]:
     compile_sources((call.source for calls in contests.values() for call in calls), gpu.arch)  # on every core at once
-    times, holder = {}, Device()  # which keeps the GPU's context alive from one contest to the next
+    times = {}
+    holder = Device()  # which keeps the GPU's context alive from one contest to the next
     try:
         for key, calls in contests.items():
             with Device().opening() as device:
@@ -86,7 +88,8 @@ def _measure(contests: dict[str, list[Call]], gpu: GPU, spec: ModelSpec) -> dict
 
 
 def fastest_calls(planner: Planner) -> list[Call]:
-    gpu, spec = planner.gpu, planner.spec
+    gpu = planner.gpu
+    spec = planner.spec
     options = {option.ops: option for weight in _LAUNCH_WEIGHTS for option in planner.best(weight)}
     contests = {
         ops: [planner.call(option, rank) for rank in range(max(len(option.candidates), 1))]

@@ -10,6 +10,7 @@ from onnx import NodeProto
 from rgbt_deploy.export.native import ir
 from rgbt_deploy.export.native.graph import Graph, unsupported
 from rgbt_deploy.export.native.ir import POINT, Map
+from rgbt_deploy.frames.geometry import round_up
 from rgbt_deploy.spec.model import ModelSpec
 
 INPUT_CHANNELS = 8
@@ -60,7 +61,8 @@ class Values:
         self._names: dict[Map, set[str]] = {}  # the tensors that a map is part of, and that are still to be read
 
     def padded(self, channels: int, multiple: int = 0) -> np.ndarray:
-        return np.arange(channels + -channels % (multiple or self.granule)) < channels
+        """Which channels are real, once there are a whole number of granules or of `multiple`."""
+        return np.arange(round_up(channels, multiple or self.granule)) < channels
 
     def get(self, name: str, node: NodeProto) -> Value:
         if name not in self.values:
@@ -73,8 +75,9 @@ class Values:
 
     def define(self, name: str, value: Value) -> None:
         self.values.setdefault(name, []).append(value)
-        for x in [] if isinstance(value, Planes) else value:
-            self._names.setdefault(x.stored, set()).add(name)
+        if not isinstance(value, Planes):
+            for x in value:
+                self._names.setdefault(x.stored, set()).add(name)
 
     def emit(self, op: AnyOp, real: np.ndarray) -> AnyOp:
         self.network.ops.append(op)
@@ -93,15 +96,20 @@ class Values:
             inputs = [self.network.input]
             weights = np.einsum("oihw,ip->ophw", weights, np.eye(INPUT_CHANNELS)[list(value.channels)])
         else:
-            inputs, weights = value, spread(weights, real_channels(value), 1)
-        real, size = self.padded(len(bias)), window.output_size(inputs[0])
-        weights, bias = spread(weights, real), spread(bias, real)
+            inputs = value
+            weights = spread(weights, real_channels(value), 1)
+        real = self.padded(len(bias))
+        size = window.output_size(inputs[0])
+        weights = spread(weights, real)
+        bias = spread(bias, real)
         return self.emit(ir.Conv(inputs=inputs, size=size, channels=0, window=window, weights=weights, bias=bias), real)
 
     def regroup(self, op: ir.Conv, order: np.ndarray, parts: list[np.ndarray]) -> None:
         """Gives a convolution new outputs, whose real channels are its old ones in this order."""
-        old, new = op.outputs[0].real, np.concatenate(parts)
-        op.weights, op.bias = spread(op.weights[old][order], new), spread(op.bias[old][order], new)
+        old = op.outputs[0].real
+        new = np.concatenate(parts)
+        op.weights = spread(op.weights[old][order], new)
+        op.bias = spread(op.bias[old][order], new)
         self.set_outputs(op, parts)
 
     def depthwise(self, x: Map, window: ir.Window, weights: np.ndarray, bias: np.ndarray) -> ir.Depthwise:
@@ -140,8 +148,11 @@ class Values:
     def dense(self, name: str, node: NodeProto) -> ir.Conv:
         """A convolution that gives a whole tensor, and whose outputs may be changed."""
         value = self.get(name, node)
-        op = self.claim(value[0], name) if isinstance(value, list) and len(value) == 1 else None
-        return op if isinstance(op, ir.Conv) else self.gathered(value)
+        if isinstance(value, list) and len(value) == 1:
+            op = self.claim(value[0], name)
+            if isinstance(op, ir.Conv):
+                return op
+        return self.gathered(value)
 
     def repeated(self, x: Map, real: np.ndarray) -> Map:
         """Twice as high and wide."""
@@ -158,6 +169,7 @@ class Values:
             return self.quantised(self.averaged(x).outputs[0], scale)
         twin = next((y for y in op.outputs if (y.first, y.scale) == (x.first, scale)), None)
         if twin is None:
-            op.outputs = [*op.outputs, twin := replace(x, scale=scale)]
+            twin = replace(x, scale=scale)
+            op.outputs = [*op.outputs, twin]
             self._writers[twin] = op
         return twin

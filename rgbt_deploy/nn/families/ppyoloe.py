@@ -26,7 +26,8 @@ class Gate(nn.Module):
 
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.fc, self.act = nn.Conv2d(width, width, 1), nn.Hardsigmoid()
+        self.fc = nn.Conv2d(width, width, 1)
+        self.act = nn.Hardsigmoid()
 
     def forward(self, x: Tensor) -> Tensor:
         return x * self.act(self.fc(nn.functional.adaptive_avg_pool2d(x, 1)))
@@ -41,7 +42,8 @@ class Stage(nn.Module):
         self.conv_down = Conv(width_in, hidden, 3, 2) if backbone else None
         self.conv1, self.conv2 = (Conv(hidden if backbone else width_in, hidden // 2) for _ in range(2))
         self.blocks = nn.Sequential(*(Unit(hidden // 2, backbone) for _ in range(repeats)))
-        self.attn, self.conv3 = Gate(hidden) if backbone else None, Conv(hidden, width)
+        self.attn = Gate(hidden) if backbone else None
+        self.conv3 = Conv(hidden, width)
 
     def forward(self, x: Tensor) -> Tensor:
         x = self.conv_down(x) if self.conv_down else x

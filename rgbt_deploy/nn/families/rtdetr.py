@@ -21,7 +21,8 @@ class Stem(nn.Sequential):
 class ResNetBlock(nn.Module):
     def __init__(self, width_in: int, width: int, stride: int = 1, first: bool = False) -> None:
         super().__init__()
-        self.cv1, self.cv2 = Conv(width_in, width), Conv(width, width, 3, stride)
+        self.cv1 = Conv(width_in, width)
+        self.cv2 = Conv(width, width, 3, stride)
         self.cv3 = Conv(width, 4 * width, linear=True)
         self.shortcut = nn.Sequential(Conv(width_in, 4 * width, 1, stride, linear=True)) if first else nn.Identity()
 
@@ -44,13 +45,18 @@ class AIFI(nn.Module):
 
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.ma, self.norm1, self.norm2 = SelfAttention(width), nn.LayerNorm(width), nn.LayerNorm(width)
-        self.fc1, self.act, self.fc2 = nn.Linear(width, 4 * width), nn.GELU(), nn.Linear(4 * width, width)
+        self.ma = SelfAttention(width)
+        self.norm1 = nn.LayerNorm(width)
+        self.norm2 = nn.LayerNorm(width)
+        self.fc1 = nn.Linear(width, 4 * width)
+        self.act = nn.GELU()
+        self.fc2 = nn.Linear(4 * width, width)
 
     def forward(self, x: Tensor) -> Tensor:
         channels, height, width = x.shape[1:]
         # Counted by the height, as trained weights expect. On a square input these are the rows and columns.
-        outer, inner = torch.arange(width, device=x.device), torch.arange(height, device=x.device)
+        outer = torch.arange(width, device=x.device)
+        inner = torch.arange(height, device=x.device)
         u, v = (angles(at, channels // 4) for at in (outer[:, None].repeat(1, height).flatten(), inner.repeat(width)))
         x = to_tokens(x)
         x = self.norm1(x + self.ma(x, torch.cat([u.sin(), u.cos(), v.sin(), v.cos()], 1)))
@@ -60,7 +66,8 @@ class AIFI(nn.Module):
 class RepC3(nn.Module):
     def __init__(self, width_in: int, width: int, repeats: int = 3) -> None:
         super().__init__()
-        self.cv1, self.cv2 = Conv(width_in, width), Conv(width_in, width)
+        self.cv1 = Conv(width_in, width)
+        self.cv2 = Conv(width_in, width)
         self.m = nn.Sequential(*(RepConv(width, width) for _ in range(repeats)))
 
     def forward(self, x: Tensor) -> Tensor:
@@ -85,7 +92,8 @@ class RTDETR(Family):
         return nn.Sequential(self.project(), Layer(AIFI))
 
     def top_down(self) -> nn.Module:
-        narrow, lateral = [self.conv(256), self.conv(256)], [self.project(), self.project()]
+        narrow = [self.conv(256), self.conv(256)]
+        lateral = [self.project(), self.project()]
         return TopDown(self.layer(RepC3, 256), self.layer(RepC3, 256), narrow=narrow, lateral=lateral, keep_narrow=True)
 
     def bottom_up(self) -> nn.Module:

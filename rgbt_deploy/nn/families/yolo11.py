@@ -18,7 +18,8 @@ class C2PSA(nn.Module):
     def __init__(self, width: int, repeats: int) -> None:
         super().__init__()
         hidden = self.hidden = width // 2
-        self.cv1, self.cv2 = Conv(width, 2 * hidden), Conv(2 * hidden, width)
+        self.cv1 = Conv(width, 2 * hidden)
+        self.cv2 = Conv(2 * hidden, width)
         self.m: nn.Module = nn.Sequential(*(AttentionBlock(hidden) for _ in range(repeats)))
 
     def forward(self, x: Tensor) -> Tensor:
@@ -40,7 +41,8 @@ class YOLO11(Family):
         return self.layer(C3k2, width, repeats=self.depth(2), deep=deep or self.scale in "mlx", expansion=expansion)
 
     def stages(self) -> list[nn.Module]:
-        down, block = self.down, self.block
+        down = self.down
+        block = self.block
         return [
             nn.Sequential(down(64), down(128), block(256, expansion=0.25), down(256), block(512, expansion=0.25)),
             nn.Sequential(down(512), block(512, deep=True)),

@@ -23,7 +23,8 @@ class A2C2f(nn.Module):
     ) -> None:
         super().__init__()
         half = width // 2
-        self.cv1, self.cv2 = Conv(width_in, half), Conv((1 + repeats) * half, width)
+        self.cv1 = Conv(width_in, half)
+        self.cv2 = Conv((1 + repeats) * half, width)
         self.m = nn.ModuleList(
             nn.Sequential(AreaBlock(half, areas, ratio), AreaBlock(half, areas, ratio)) if areas else c3k(half)
             for _ in range(repeats)

@@ -31,7 +31,8 @@ class CIB(nn.Module):
 
     def __init__(self, width: int, large: bool, residual: bool) -> None:
         super().__init__()
-        wide, self.add = 2 * width, residual
+        wide = 2 * width
+        self.add = residual
         middle = RepConv(wide, wide, 7, groups=wide) if large else Conv(wide, wide, 3, groups=wide)
         first, last = (Conv(width, width, 3, groups=width) for _ in range(2))
         self.cv1 = nn.Sequential(first, Conv(width, wide), middle, Conv(wide, width), last)
@@ -71,7 +72,8 @@ class YOLOv10(Family):
         return self.layer(Stage, width, repeats=self.depth(repeats), **options)
 
     def stages(self) -> list[nn.Module]:
-        down, block = self.down, self.block
+        down = self.down
+        block = self.block
         return [
             nn.Sequential(down(64), down(128), block(128, 3, True), down(256), block(256, 6, True)),
             nn.Sequential(self.layer(SCDown, 512), block(512, 6, True, compact_at="x")),
@@ -85,7 +87,8 @@ class YOLOv10(Family):
         return TopDown(self.block(512, compact_at="blx"), self.block(256))
 
     def bottom_up(self) -> nn.Module:
-        p4, p5 = self.block(512, compact_at="mblx"), self.block(1024, compact_at="nsmblx")
+        p4 = self.block(512, compact_at="mblx")
+        p5 = self.block(1024, compact_at="nsmblx")
         return BottomUp(self.down(256), p4, self.layer(SCDown, 512), p5)
 
     def head(self, classes: int, streams: int = 1) -> Layer:

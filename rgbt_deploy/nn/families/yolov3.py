@@ -31,7 +31,8 @@ class YOLOv3(Family):
         return nn.Sequential(self.block(1024), self.conv(512), self.conv(1024, 3), self.conv(512))
 
     def top_down(self) -> nn.Module:
-        conv, block = self.conv, self.block
+        conv = self.conv
+        block = self.block
         return TopDownOnly(
             narrow=[conv(256), conv(128)],
             blocks=[nn.Sequential(block(512), block(512), conv(256)), block(256)],

@@ -15,8 +15,10 @@ class BottleneckCSP(nn.Module):
     def __init__(self, width_in: int, width: int, repeats: int = 1, residual: bool = True) -> None:
         super().__init__()
         half = width // 2
-        self.cv1, self.cv4 = Conv(width_in, half), Conv(2 * half, width)
-        self.cv2, self.cv3 = nn.Conv2d(width_in, half, 1, bias=False), nn.Conv2d(half, half, 1, bias=False)
+        self.cv1 = Conv(width_in, half)
+        self.cv4 = Conv(2 * half, width)
+        self.cv2 = nn.Conv2d(width_in, half, 1, bias=False)
+        self.cv3 = nn.Conv2d(half, half, 1, bias=False)
         self.m = nn.Sequential(*(bottlenecks(residual)(half) for _ in range(repeats)))
         self.bn: nn.BatchNorm2d | None = batch_norm(2 * half)
         self.act = nn.SiLU()
@@ -29,7 +31,8 @@ class BottleneckCSP(nn.Module):
 
     def fold(self) -> None:
         if self.bn is not None:
-            norm, self.bn = self.bn, None
+            norm = self.bn
+            self.bn = None
             tensors = (norm.get_buffer("running_mean"), norm.get_buffer("running_var"), norm.weight, norm.bias)
             for conv, mean, variance, gain, bias in zip((self.cv3, self.cv2), *(each.chunk(2) for each in tensors)):
                 conv.weight, conv.bias = nn.utils.fuse_conv_bn_weights(
@@ -40,7 +43,9 @@ class BottleneckCSP(nn.Module):
 class SPP(nn.Module):
     def __init__(self, width_in: int, width: int) -> None:
         super().__init__()
-        self.cv1, self.m, self.cv2 = Conv(width_in, width_in // 2), Pyramid(), Conv(width_in // 2 * 4, width)
+        self.cv1 = Conv(width_in, width_in // 2)
+        self.m = Pyramid()
+        self.cv2 = Conv(width_in // 2 * 4, width)
 
     def forward(self, x: Tensor) -> Tensor:
         return self.cv2(self.m(self.cv1(x)))

@@ -28,7 +28,8 @@ class YOLOv5(Family):
         return self.layer(C3, width, repeats=self.depth(repeats), residual=residual)
 
     def stages(self) -> list[nn.Module]:
-        down, block = self.down, self.block
+        down = self.down
+        block = self.block
         return [
             nn.Sequential(self.conv(64, 6, 2), down(128), block(128, 3, True), down(256), block(256, 6, True)),
             nn.Sequential(down(512), block(512, 9, True)),

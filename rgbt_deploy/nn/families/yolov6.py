@@ -40,7 +40,8 @@ class YOLOv6(Family):
         return self.layer(SPPF, 1024)
 
     def top_down(self) -> nn.Module:
-        narrow, enlarge = [self.conv(256), self.conv(128)], [self.layer(Enlarge, 256), self.layer(Enlarge, 128)]
+        narrow = [self.conv(256), self.conv(128)]
+        enlarge = [self.layer(Enlarge, 256), self.layer(Enlarge, 128)]
         return TopDown(self.block(256), self.block(128), narrow=narrow, enlarge=enlarge, keep_narrow=True)
 
     def bottom_up(self) -> nn.Module:

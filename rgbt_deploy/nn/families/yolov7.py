@@ -14,7 +14,8 @@ class Aggregation(nn.Module):
 
     def __init__(self, width_in: int, width: int, hidden: int, chain: list[int], step: int, prefix: str) -> None:
         super().__init__()
-        self.step, self.names = step, [f"{prefix}{number + 1}" for number in range(len(chain) + 3)]
+        self.step = step
+        self.names = [f"{prefix}{number + 1}" for number in range(len(chain) + 3)]
         convs = [Conv(width_in, hidden), Conv(width_in, hidden)]
         convs += [Conv(before, after, 3) for before, after in zip([hidden, *chain], chain)]
         for name, conv in zip(self.names, [*convs, Conv(2 * hidden + sum(chain[step - 1 :: step]), width)]):
@@ -42,8 +43,10 @@ class PoolAndConv(nn.Module):
     def __init__(self, width: int, widen: bool = False) -> None:
         super().__init__()
         half = width if widen else width // 2
-        self.m, self.conv1 = nn.MaxPool2d(2, 2), Conv(width, half)
-        self.conv2, self.conv3 = Conv(width, half), Conv(half, half, 3, 2)
+        self.m = nn.MaxPool2d(2, 2)
+        self.conv1 = Conv(width, half)
+        self.conv2 = Conv(width, half)
+        self.conv3 = Conv(half, half, 3, 2)
 
     def forward(self, x: Tensor) -> Tensor:
         return torch.cat([self.conv1(self.m(x)), self.conv3(self.conv2(x))], 1)
@@ -52,9 +55,14 @@ class PoolAndConv(nn.Module):
 class SPPCSPC(nn.Module):
     def __init__(self, width_in: int, width: int) -> None:
         super().__init__()
-        self.cv1, self.cv2, self.cv3 = Conv(width_in, width), Conv(width_in, width), Conv(width, width, 3)
-        self.cv4, self.m, self.cv5 = Conv(width, width), Pyramid(), Conv(4 * width, width)
-        self.cv6, self.cv7 = Conv(width, width, 3), Conv(2 * width, width)
+        self.cv1 = Conv(width_in, width)
+        self.cv2 = Conv(width_in, width)
+        self.cv3 = Conv(width, width, 3)
+        self.cv4 = Conv(width, width)
+        self.m = Pyramid()
+        self.cv5 = Conv(4 * width, width)
+        self.cv6 = Conv(width, width, 3)
+        self.cv7 = Conv(2 * width, width)
 
     def forward(self, x: Tensor) -> Tensor:
         pooled = self.m(self.cv4(self.cv3(self.cv1(x))))
@@ -82,7 +90,8 @@ class YOLOv7(Family):
         return top_down(self, NeckELAN, 256)
 
     def bottom_up(self) -> nn.Module:
-        down3, down4 = Layer(PoolAndConv, widen=True), Layer(PoolAndConv, widen=True)
+        down3 = Layer(PoolAndConv, widen=True)
+        down4 = Layer(PoolAndConv, widen=True)
         finish = [self.layer(RepConv, width) for width in (256, 512, 1024)]
         return BottomUp(down3, self.layer(NeckELAN, 256), down4, self.layer(NeckELAN, 512), finish)
 

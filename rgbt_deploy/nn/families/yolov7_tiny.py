@@ -18,8 +18,11 @@ class TinyELAN(Aggregation):
 class TinySPP(nn.Module):
     def __init__(self, width_in: int, width: int) -> None:
         super().__init__()
-        self.cv1, self.cv2, self.m = Conv(width_in, width), Conv(width_in, width), Pyramid()
-        self.cv3, self.cv4 = Conv(4 * width, width), Conv(2 * width, width)
+        self.cv1 = Conv(width_in, width)
+        self.cv2 = Conv(width_in, width)
+        self.m = Pyramid()
+        self.cv3 = Conv(4 * width, width)
+        self.cv4 = Conv(2 * width, width)
 
     def forward(self, x: Tensor) -> Tensor:
         return self.cv4(torch.cat([self.cv1(x), self.cv3(self.m(self.cv2(x)))], 1))

@@ -28,7 +28,8 @@ class YOLOv8(Family):
         return self.layer(C2f, width, repeats=self.depth(repeats), residual=residual)
 
     def stages(self) -> list[nn.Module]:
-        down, block = self.down, self.block
+        down = self.down
+        block = self.block
         return [
             nn.Sequential(down(64), down(128), block(128, 3, True), down(256), block(256, 6, True)),
             nn.Sequential(down(512), block(512, 6, True)),

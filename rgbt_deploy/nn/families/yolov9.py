@@ -25,7 +25,8 @@ class GELAN(nn.Module):
     def __init__(self, width_in: int, width: int, repeats: int) -> None:
         super().__init__()
         half = self.hidden = width // 2
-        self.cv1, self.cv4 = Conv(width_in, 2 * half), Conv(4 * half, width)
+        self.cv1 = Conv(width_in, 2 * half)
+        self.cv4 = Conv(4 * half, width)
         self.cv2, self.cv3 = (
             nn.Sequential(CSP(half, half, repeats, _unit), Conv(half, half, 3)) if repeats else Conv(half, half, 3)
             for _ in range(2)
@@ -75,5 +76,6 @@ class YOLOv9(Family):
         return TopDown(self.block(self.p4), self.block(self.p3))
 
     def bottom_up(self) -> nn.Module:
-        down3, down4 = self.layer(AConv, self.down3), self.layer(AConv, self.down4)
+        down3 = self.layer(AConv, self.down3)
+        down4 = self.layer(AConv, self.down4)
         return BottomUp(down3, self.block(self.p4), down4, self.block(self.p5))

@@ -19,7 +19,8 @@ class Classify(nn.Module):
     def __init__(self, *widths: int, classes: int, strides: Sequence[int]) -> None:
         super().__init__()
         self.strides = tuple(strides)
-        self.conv, self.linear = Conv(widths[-1], 1280), nn.Linear(1280, classes)
+        self.conv = Conv(widths[-1], 1280)
+        self.linear = nn.Linear(1280, classes)
 
     def class_layers(self) -> list[nn.Module]:
         return [self.linear]

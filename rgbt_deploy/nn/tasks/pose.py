@@ -28,7 +28,8 @@ class Pose(ShapeHead):
         return (raw[:, :, :2] * 2 + (centres - 0.5)) * strides, raw[:, :, 2:]
 
     def forward(self, *maps: Tensor) -> Any:
-        found, extras = super().forward(*maps), self.extras(maps)
+        found = super().forward(*maps)
+        extras = self.extras(maps)
         if self.training:
             return found, extras
         points, visibility = self.points(extras)

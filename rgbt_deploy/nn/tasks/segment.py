@@ -17,8 +17,10 @@ from rgbt_deploy.tasks.segment import MASK_PROTOTYPES
 class Prototypes(nn.Module):
     def __init__(self, width_in: int, width: int) -> None:
         super().__init__()
-        self.cv1, self.upsample = Conv(width_in, width, 3), nn.ConvTranspose2d(width, width, 2, 2)
-        self.cv2, self.cv3 = Conv(width, width, 3), Conv(width, MASK_PROTOTYPES)
+        self.cv1 = Conv(width_in, width, 3)
+        self.upsample = nn.ConvTranspose2d(width, width, 2, 2)
+        self.cv2 = Conv(width, width, 3)
+        self.cv3 = Conv(width, MASK_PROTOTYPES)
 
     def forward(self, x: Tensor) -> Tensor:
         return self.cv3(self.cv2(self.upsample(self.cv1(x))))
@@ -34,7 +36,8 @@ class Segment(ShapeHead):
         self.proto = Prototypes(sum(widths[level] for level in self._finest), mask_width)
 
     def forward(self, *maps: Tensor) -> Any:
-        found, coefficients = super().forward(*maps), self.extras(maps)
+        found = super().forward(*maps)
+        coefficients = self.extras(maps)
         prototypes = self.proto(torch.cat([maps[level] for level in self._finest], 1) if self._finest[1:] else maps[0])
         if self.training:
             return found, (coefficients, prototypes)

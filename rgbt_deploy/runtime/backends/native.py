@@ -37,7 +37,8 @@ class _Schedule:
         weights = np.frombuffer(file.weights, np.uint8)
         cu.MemcpyHtoDAsync(self.base + file.weights_offset, weights.ctypes.data, weights.size, device.stream)
         cu.StreamSynchronize(device.stream)
-        self._launches, self._kernels = file.launches, [LoadedKernel(device, kernel) for kernel in file.kernels]
+        self._launches = file.launches
+        self._kernels = [LoadedKernel(device, kernel) for kernel in file.kernels]
         self._streams = [
             device.stream,
             *(device.new_stream() for _ in range(max(each.stream for each in file.launches))),
@@ -67,9 +68,11 @@ class _Schedule:
 def load(request: Request) -> Loaded:
     path = request.path
     file = NativeFile.read(path)
-    spec, built = file.metadata.spec, file.metadata.built
+    spec = file.metadata.spec
+    built = file.metadata.built
     with Device(request.ordinal).opening() as device:
-        gpu, driver = device.gpu, driver_version()[0]
+        gpu = device.gpu
+        driver = driver_version()[0]
         if built["arch"] != gpu.arch:
             raise ModelFileError(
                 f"{path} was built for sm_{built['arch']} ({built.get('gpu')}), but this GPU is sm_{gpu.arch} "

@@ -24,7 +24,8 @@ def load(request: Request) -> Loaded:
     path = request.path
     plan = read_limited(path, EXPORT_FILE)
     metadata = plan_metadata(plan, path)
-    spec, built = metadata.spec, metadata.built
+    spec = metadata.spec
+    built = metadata.built
     made_by = f"{built.get('tool')} {built.get('version')}"
     rebuild = f"rgbt-export --weights {shlex.quote(str(path.with_suffix('.onnx')))} --format engine"
     try:
@@ -35,7 +36,8 @@ def load(request: Request) -> Loaded:
         raise ModelFileError(f"{path} was built by {made_by}, but this machine has {trt}. Rebuild it here: {rebuild}")
 
     with Device(request.ordinal).opening() as device:
-        gpu, stream = device.gpu, device.stream
+        gpu = device.gpu
+        stream = device.stream
         suits = built["arch"] == gpu.arch if built.get("arch") else gpu.arch > TURING
         if not (suits and trt.runs_on(gpu.arch)):
             target = f"{built.get('gpu')} (sm_{built['arch']})" if built.get("arch") else "RTX GPUs after Turing"
@@ -54,7 +56,8 @@ def load(request: Request) -> Loaded:
 
         def bind(tensors: dict[str, DeviceTensor]) -> Callable[[], None]:
             index = len(held)  # a context per batch size, since a captured graph fixes its context's shapes
-            held.append(context := trt.new_context(held[1]))
+            context = trt.new_context(held[1])
+            held.append(context)
             bound = context is not None and all(
                 (not spec.channels(name) or context.set_input_shape(name, tensor.shape))
                 and context.set_tensor_address(name, tensor.address)

@@ -20,7 +20,8 @@ _NO_TIMING = 2  # CU_EVENT_DISABLE_TIMING
 _PORTABLE_AND_MAPPED = 3  # CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP
 _CAPTURE_ATTEMPTS = 5
 
-Pointer, Int = ctypes.c_ulonglong, ctypes.c_int
+Pointer = ctypes.c_ulonglong
+Int = ctypes.c_int
 
 
 class GPU(NamedTuple):
@@ -77,7 +78,8 @@ class Device:
     """
 
     def __init__(self, ordinal: int = 0) -> None:
-        self.gpu, self.ordinal = describe_gpu(ordinal), ordinal
+        self.gpu = describe_gpu(ordinal)
+        self.ordinal = ordinal
         self._handle = cu.DeviceGet(ordinal)
         self.context = cu.DevicePrimaryCtxRetain(self._handle)
         self._cleanups: dict[int, Callable[[], Any]] = {}
@@ -203,7 +205,9 @@ class Stopwatch:
     """Times work on a device's stream by the GPU's own clock."""
 
     def __init__(self, device: Device) -> None:
-        self._stream, self._start, self._end = device.stream, device.new_event(True), device.new_event(True)
+        self._stream = device.stream
+        self._start = device.new_event(True)
+        self._end = device.new_event(True)
 
     def seconds(self, enqueue: Callable[[], Any]) -> float:
         cu.EventRecord(self._start, self._stream)
@@ -217,5 +221,6 @@ def launch(
     function: Any, grid: Sequence[int], block: Sequence[int], arguments: Sequence[Any], stream: Any, shared: int = 0
 ) -> None:
     """`arguments` are ctypes values. `grid` and `block` have up to three sides."""
-    values, types = tuple(argument.value for argument in arguments), tuple(map(type, arguments))
+    values = tuple(argument.value for argument in arguments)
+    types = tuple(map(type, arguments))
     cu.LaunchKernel(function, *(*grid, 1, 1)[:3], *(*block, 1, 1)[:3], shared, stream, (values, types), 0)

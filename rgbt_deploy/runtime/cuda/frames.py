@@ -30,7 +30,9 @@ class FrameBuffer:
     """Device memory for one camera's frames. It grows to the largest that it has held."""
 
     def __init__(self, device: Device) -> None:
-        self._device, self._address, self._size = device, 0, 0
+        self._device = device
+        self._address = 0
+        self._size = 0
         self._shared = np.empty(0, np.uint8)
         self._ready = device.new_event()
         self.source: Any = None  # held for as long as an asynchronous copy or a kernel may be reading it
@@ -40,7 +42,8 @@ class FrameBuffer:
             address = self._device.allocate(size)
             if self._address:
                 self._device.free(self._address)
-            self._address, self._size = address, size
+            self._address = address
+            self._size = size
         return self._address
 
     def _await_producer(self, frame: DeviceFrame, stream: Any) -> bool:
@@ -86,11 +89,15 @@ class FrameBuffer:
             flags = frame.flags
             source: Any
             if flags.c_contiguous and flags.aligned and not share:  # the usual case, without asking for its address
-                first, size, source = 0, frame.nbytes, frame
+                first = 0
+                size = frame.nbytes
+                source = frame
             else:
                 first, size = span(frame.shape, frame.strides, frame.itemsize)
                 if size > 4 * frame.nbytes or not flags.aligned:  # a small part of a large array
-                    frame, first, size = frame.copy(), 0, frame.nbytes
+                    frame = frame.copy()
+                    first = 0
+                    size = frame.nbytes
                 source = frame.ctypes.data + first
             if share:
                 start = self._share(frame, source, size, must_copy)

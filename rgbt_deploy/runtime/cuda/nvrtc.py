@@ -41,13 +41,15 @@ def _library(prefer_cuda12: bool) -> ctypes.CDLL:
 
 
 def nvrtc_version(arch: int) -> tuple[int, int]:
-    major, minor = ctypes.c_int(), ctypes.c_int()
+    major = ctypes.c_int()
+    minor = ctypes.c_int()
     _library(arch <= _NEWEST_CUDA12_ARCH).nvrtcVersion(ctypes.byref(major), ctypes.byref(minor))
     return major.value, minor.value
 
 
 def compile_cubin(source: str, arch: int, options: Sequence[str]) -> Cubin:
-    nvrtc, program = _library(arch <= _NEWEST_CUDA12_ARCH), ctypes.c_void_p()
+    nvrtc = _library(arch <= _NEWEST_CUDA12_ARCH)
+    program = ctypes.c_void_p()
 
     def fetch(what: str) -> bytes:
         size = ctypes.c_size_t()

@@ -62,13 +62,17 @@ def _frame_view(spec: ModelSpec, pair: Staged, name: str, grid: int) -> bytes:
     colour = len(shape) == 3
     channel = strides[2] if colour else 0
     if bgr:
-        address, channel = address + 2 * channel, -channel
+        address = address + 2 * channel
+        channel = -channel
 
     inner = placement.inner.height, placement.inner.width
-    shrink_x, shrink_y = width / inner[1], height / inner[0]
-    method, share = (_LINEAR, 0, 0), 1 / (shrink_x * shrink_y)
+    shrink_x = width / inner[1]
+    shrink_y = height / inner[0]
+    method = (_LINEAR, 0, 0)
+    share = 1 / (shrink_x * shrink_y)
     if placement.warp and name != placement.camera:
-        method, share = (_WARP, placement.warp.taps, placement.warp.grid.shape[1]), 1 / placement.warp.taps
+        method = (_WARP, placement.warp.taps, placement.warp.grid.shape[1])
+        share = 1 / placement.warp.taps
     elif (height, width) == inner:
         method = _COPY, 0, 0
     elif uses_area(spec.resize, (height, width), inner):

@@ -27,7 +27,9 @@ class Stages:
     def __init__(self, device: Device, spec: ModelSpec, network: DeviceNetwork, cubin: bytes) -> None:
         module = device.load_module(cubin)
         self._functions = {name: cu.ModuleGetFunction(module, name.encode()) for name in _KERNELS}
-        self._stream, self._spec, self._network = device.stream, spec, network
+        self._stream = device.stream
+        self._spec = spec
+        self._network = network
         self._histogram_blocks = min(device.gpu.multiprocessors, 64)  # each more has its own bins to add up
         self.params = device.allocate(params.HEADER.size + spec.batch * params.ITEM_BYTES)
         self._histograms = Pointer(device.allocate(spec.batch * (COUNTS + _BAND) * 4))
@@ -50,7 +52,8 @@ class Stages:
         launch(self._functions[name], grid, block, [Pointer(self.params), *arguments], self._stream)
 
     def preprocess(self, batch: int, percentiles: bool) -> None:
-        spec, network = self._spec, self._network
+        spec = self._spec
+        network = self._network
         assert spec.size is not None
         if percentiles:
             self._launch("thermal_histogram", (self._histogram_blocks, batch), [1024], self._histograms)
@@ -60,7 +63,8 @@ class Stages:
         self._launch("preprocess", grid, (32, 8), Pointer(network.rgb), Pointer(network.ir), *map(Int, layout))
 
     def postprocess(self, batch: int) -> None:
-        spec, network = self._spec, self._network
+        spec = self._spec
+        network = self._network
         source = Pointer(network.outputs["predictions"]), Int(spec.outputs[0].channels)
         kept = self._kept, Int(MAX_DETECTIONS), self._kept_counts
         if self._task.has_boxes:

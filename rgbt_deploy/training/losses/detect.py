@@ -16,7 +16,8 @@ _EPS = 1e-7
 
 def complete_iou(a: Tensor, b: Tensor) -> Tensor:
     """CIoU (arXiv 1911.08287) of boxes whose first axis is x1, y1, x2, y2."""
-    size_a, size_b = a[2:] - a[:2], b[2:] - b[:2]
+    size_a = a[2:] - a[:2]
+    size_b = b[2:] - b[:2]
     inner = torch.minimum(a[2:], b[2:]) - torch.maximum(a[:2], b[:2])
     outer = size_a + size_b - inner
     shared = inner[0].clamp(min=0) * inner[1].clamp(min=0)
@@ -56,7 +57,8 @@ def assign(
     """
     parts = [_candidates(scores, boxes, centres, part, reach, top) for part in targets.split(SLOTS_AT_ONCE, 1)]
     anchors, metric, overlap, in_regions = (torch.cat(each, 1) for each in zip(*parts))
-    places, per_anchor = anchors.flatten(1), torch.zeros_like(scores[:, 0])
+    places = anchors.flatten(1)
+    per_anchor = torch.zeros_like(scores[:, 0])
 
     def of_candidates(values: Tensor) -> Tensor:
         return values.gather(1, places).view_as(anchors)
@@ -81,7 +83,8 @@ class DetectLoss:
     names: tuple[str, ...] = ("box", "class", "dfl")
 
     def __init__(self, head: Detect, top: int = 10) -> None:
-        self.head, self.top = head, top
+        self.head = head
+        self.top = top
 
     @torch.no_grad()
     def start_fresh(self) -> None:

@@ -28,9 +28,11 @@ def _centred(corners: Tensor) -> Tensor:
 
 def overlaps(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
     """IoU and generalised IoU (arXiv 1902.09630) of boxes whose last axis is centre and size."""
-    first, second = _corners(a), _corners(b)
+    first = _corners(a)
+    second = _corners(b)
     inner = torch.minimum(first[..., 2:], second[..., 2:]) - torch.maximum(first[..., :2], second[..., :2])
-    shared, hull = inner.clamp(min=0).prod(-1), (a[..., 2:] + b[..., 2:] - inner).prod(-1) + _EPS
+    shared = inner.clamp(min=0).prod(-1)
+    hull = (a[..., 2:] + b[..., 2:] - inner).prod(-1) + _EPS
     union = a[..., 2:].prod(-1) + b[..., 2:].prod(-1) - shared + _EPS
     return shared / union, shared / union - (hull - union) / hull
 
@@ -40,7 +42,9 @@ def match(guess: Guess, boxes: Tensor, classes: Tensor, counts: list[int]) -> Ma
     """The cheapest one-to-one pairing of queries with each picture's first `counts` objects."""
     solve = require("scipy.optimize", "Training RT-DETR", "train").linear_sum_assignment
     logits = guess.logits.gather(2, classes[:, None].expand(-1, guess.logits.shape[1], -1))
-    score, ours, theirs = logits.sigmoid(), guess.boxes[:, :, None], boxes[:, None]
+    score = logits.sigmoid()
+    ours = guess.boxes[:, :, None]
+    theirs = boxes[:, None]
     focal = 0.25 * (1 - score) ** 2 * functional.softplus(-logits) - 0.75 * score**2 * functional.softplus(logits)
     costs = 2 * focal + 5 * (ours - theirs).abs().sum(3) + 2 * (1 - overlaps(ours, theirs)[1])
     pairs = [
@@ -55,7 +59,8 @@ def match(guess: Guess, boxes: Tensor, classes: Tensor, counts: list[int]) -> Ma
 def make_hints(head: QueryHead, boxes: Tensor, classes: Tensor, groups: int, queries: int) -> Hints:
     """Each group has a near copy of every object, to be restored, and then a far one, to be rejected."""
     objects = boxes.shape[1]
-    classes, boxes = classes.repeat(1, 2 * groups), boxes.repeat(1, 2 * groups, 1)
+    classes = classes.repeat(1, 2 * groups)
+    boxes = boxes.repeat(1, 2 * groups, 1)
     redrawn = torch.rand(classes.shape, device=boxes.device) < _WRONG_CLASSES
     place = torch.arange(classes.shape[1] + queries, device=boxes.device)
     far = (place[:-queries, None] // objects) % 2
@@ -71,9 +76,11 @@ def make_hints(head: QueryHead, boxes: Tensor, classes: Tensor, groups: int, que
 def _terms(guess: Guess, boxes: Tensor, classes: Tensor, pairs: Match, counted: Tensor) -> Tensor:
     """2 x (1 - GIoU), varifocal BCE (arXiv 2008.13367) and 5 x L1. Unmatched queries add only where `counted`."""
     pictures, queries, objects = pairs
-    ours, theirs = guess.boxes[pictures, queries], boxes[pictures, objects]
+    ours = guess.boxes[pictures, queries]
+    theirs = boxes[pictures, objects]
     iou, generalised = overlaps(ours, theirs)
-    wanted, weights = torch.zeros_like(guess.logits), 0.75 * guess.logits.detach().sigmoid() ** 2 * counted[..., None]
+    wanted = torch.zeros_like(guess.logits)
+    weights = 0.75 * guess.logits.detach().sigmoid() ** 2 * counted[..., None]
     at = pictures, queries, classes[pictures, objects]
     wanted[at] = weights[at] = iou.detach()
     bce = functional.binary_cross_entropy_with_logits(guess.logits, wanted, weights, reduction="sum")
@@ -93,9 +100,11 @@ class QueryLoss:
 
     def __call__(self, outputs: list[Tensor], targets: Tensor) -> Tensor:
         maps = [x.float() for x in outputs]  # float32: sampling places need more than bfloat16's 8 bits
-        corners, regions = targets[..., BOX] / self.head.extent(maps).repeat(2), targets[..., LABEL_IGNORED] > 0
+        corners = targets[..., BOX] / self.head.extent(maps).repeat(2)
+        regions = targets[..., LABEL_IGNORED] > 0
         counts = (~regions).sum(1).tolist()
-        objects, total = max(*counts, 1), max(sum(counts), 1)
+        objects = max(*counts, 1)
+        total = max(sum(counts), 1)
         first = regions.byte().argsort(dim=1, stable=True)[:, :objects]  # objects before regions and unused slots
         present = ~regions.gather(1, first)
         boxes = _centred(corners.gather(1, first[..., None].expand(-1, -1, 4))) * present[..., None]
@@ -105,7 +114,8 @@ class QueryLoss:
         queries = min(self.head.num_queries, sum(x.shape[2] * x.shape[3] for x in maps))
         guesses = self.head.guesses(maps, make_hints(self.head, boxes, classes, groups, queries))
         pictures, group, chosen = present[:, None].expand(-1, groups, -1).nonzero().T
-        restored, real_hints = (pictures, 2 * objects * group + chosen, chosen), present.repeat(1, 2 * groups)
+        restored = (pictures, 2 * objects * group + chosen, chosen)
+        real_hints = present.repeat(1, 2 * groups)
 
         terms = []
         for guess in guesses:

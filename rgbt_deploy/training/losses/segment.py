@@ -18,7 +18,8 @@ class SegmentLoss(ShapeLoss):
     shape_names = ("mask",)
 
     def sums(self, outputs: tuple[list[Tensor], Tensor], targets: Tensor, slot: Tensor, positive: Tensor) -> Tensor:
-        coefficients, prototypes = flatten_levels(outputs[0]).transpose(1, 2), outputs[1].float()
+        coefficients = flatten_levels(outputs[0]).transpose(1, 2)
+        prototypes = outputs[1].float()
         if targets.shape[1] <= SLOTS_AT_ONCE:
             return self._part(coefficients, prototypes, targets, slot, positive)
         sums = []
@@ -30,14 +31,17 @@ class SegmentLoss(ShapeLoss):
     def _part(
         self, coefficients: Tensor, prototypes: Tensor, targets: Tensor, slot: Tensor, positive: Tensor
     ) -> Tensor:
-        (count, slots), device = targets.shape[:2], targets.device
+        count, slots = targets.shape[:2]
+        device = targets.device
         owned = (slot[:, None] == torch.arange(slots, device=device)[:, None]) * positive[:, None]
         used, anchors = owned.topk(min(self.detection.top, owned.shape[2]), 2)
         weights = coefficients.gather(1, anchors.flatten(1)[..., None].expand(-1, -1, coefficients.shape[2]))
 
-        steps, (height, width) = (torch.arange(MASK_SIDE, device=device) + 0.5) / MASK_SIDE, prototypes.shape[2:]
+        steps = (torch.arange(MASK_SIDE, device=device) + 0.5) / MASK_SIDE
+        height, width = prototypes.shape[2:]
         x1, y1, x2, y2 = targets[..., BOX, None, None].unbind(2)
-        xs, ys = torch.lerp(x1, x2, steps) / width, torch.lerp(y1, y2, steps[:, None]) / height
+        xs = torch.lerp(x1, x2, steps) / width
+        ys = torch.lerp(y1, y2, steps[:, None]) / height
         grid = torch.stack(torch.broadcast_tensors(xs, ys), 4).flatten(2, 3) * (2 / MASK_STRIDE) - 1
         sampled = functional.grid_sample(prototypes, grid, padding_mode="border", align_corners=False)
         logits = weights.view(count, slots, used.shape[2], -1) @ sampled.transpose(1, 2)

@@ -30,7 +30,8 @@ _PLAIN_INPUTS = {"RGB": 3, "Gray": 1, "RGBT": 4, "RGBRGB6C": 6}
 
 
 def _their_wiring(layers: list[Stub], channels: int, single: str) -> Wire:
-    rgb, ir = Wire("rgb"), Wire("ir")
+    rgb = Wire("rgb")
+    ir = Wire("ir")
     stacked = Wire("concat", (rgb, ir)) if channels > 3 else Wire(single)
     slices = {(0, 3): rgb, (3, channels): ir, (0, channels): stacked}
     wires: list[Wire] = []
@@ -60,12 +61,14 @@ def _their_wiring(layers: list[Stub], channels: int, single: str) -> Wire:
 def _match(ours: Wire, theirs: Wire) -> dict[Layer, Stub] | None:
     """Which of their layers each of ours is, if the two graphs are the same."""
     pairs: dict[Layer, Stub] = {}
-    pending, seen = [(ours, theirs)], set()
+    pending = [(ours, theirs)]
+    seen = set()
     while pending:
         if (pair := pending.pop()) in seen:
             continue
         seen.add(pair)
-        mine, other = pair[0].step, pair[1].step
+        mine = pair[0].step
+        other = pair[1].step
         if isinstance(mine, Layer) and isinstance(other, Stub):
             same = other.kind in stored_form(mine.block).kinds and pairs.setdefault(mine, other) is other
         else:
@@ -106,7 +109,8 @@ def _candidates(wiring: Wire, variants: Iterable[ModelConfig]) -> Iterator[tuple
     """Every network that is wired like the file, with the file's layers by our names."""
     for variant in variants:
         for scale in FAMILIES[variant.family].scales:
-            model = sketch(config := replace(variant, scale=scale))
+            config = replace(variant, scale=scale)
+            model = sketch(config)
             if (pairs := _match(model(Wire("rgb"), Wire("ir")), wiring)) is None:
                 break  # scales differ only in their layers' options
             layers = layers_of(model)
@@ -130,7 +134,8 @@ def import_checkpoint(checkpoint: dict[str, Any], file_name: str, modality: str 
         raise Unsupported(f"it has {len(layers)} layers")
     settings = checkpoint.get("train_args") or root.state.get("args") or {}
     settings = settings.state if isinstance(settings, Stub) else settings
-    channels, preparation = _input_channels(root), settings.get("use_simotm")
+    channels = _input_channels(root)
+    preparation = settings.get("use_simotm")
     if channels not in _PLAIN_INPUTS.values():
         raise Unsupported(f"its input has {channels} channels")
     if channels <= 3 and preparation not in (None, *_PLAIN_INPUTS):
@@ -143,7 +148,8 @@ def import_checkpoint(checkpoint: dict[str, Any], file_name: str, modality: str 
     ir_channels = channels - 3 if channels > 3 else channels if single == "ir" else 1
 
     wiring = _their_wiring(layers, channels, single)
-    classes, kinds = int(layers[-1]["nc"]), {layer.kind for layer in layers}
+    classes = int(layers[-1]["nc"])
+    kinds = {layer.kind for layer in layers}
     strides = tuple(layers[-1]["stride"].tolist()) if "stride" in layers[-1] else None
     if strides == (32, 8, 16):
         raise Unsupported("it is the paper's yolov7-mid, whose head reads each level one layer too early")
