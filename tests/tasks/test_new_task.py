@@ -7,6 +7,7 @@ import pytest
 import torch
 
 from rgbt_deploy import Detections, RGBTEngine, build_model, evaluate, export, train
+from rgbt_deploy.data.dataset import open_dataset
 from rgbt_deploy.data.synthetic import make_scene, write_scenes
 from rgbt_deploy.errors import ModelFileError
 from rgbt_deploy.nn.heads import flatten_levels
@@ -92,7 +93,9 @@ def test_a_new_task_trains_exports_runs_and_is_scored(tmp_path, monkeypatch):
     with RGBTEngine(export(run.last, format="onnx").files["onnx"], device="cpu") as engine:
         found = engine.infer(*pair, conf=0)
         assert found.distances[0] == pytest.approx(distances[0, scores.max(0).argmax()], abs=1e-3)
-        assert 0 < evaluate(engine, data).more["distance"] < 2 * DISTANCE
+        held_out = [sample.frames() for sample in open_dataset(data, task="distance").splits["val"]]
+        best = [engine.infer(*frames, conf=0.001, multi_label=True).distances[:3] for frames in held_out]
+        assert evaluate(engine, data).more["distance"] == pytest.approx(np.concatenate(best).mean())
 
 
 def test_a_file_of_an_unknown_task_is_refused_by_its_name(tmp_path, monkeypatch):
