@@ -16,7 +16,7 @@ from rgbt_deploy.machine import require
 from rgbt_deploy.runtime.backends import BACKENDS, backends_for
 from rgbt_deploy.runtime.metadata import Metadata
 from rgbt_deploy.runtime.onnx_model import read_onnx
-from rgbt_deploy.spec.model import ModelSpec
+from rgbt_deploy.spec.model import FILLING_RULES, ModelSpec
 from rgbt_deploy.spec.rig import Rig, as_rig
 from rgbt_deploy.spec.sizes import Size, as_imgsz
 from rgbt_deploy.spec.thermal import ThermalChange
@@ -29,7 +29,7 @@ def _input_size(spec: ModelSpec, imgsz: int | Size | None, notes: list[str]) -> 
     if isinstance(imgsz, tuple):
         return imgsz
     side = replace(spec, train_size=imgsz or spec.train_size).train_size
-    if spec.resize == "stretch":
+    if spec.resize in FILLING_RULES:
         return side, side
     if isinstance(spec.rig, Rig):
         return place(side, None, None, spec.rig, spec.canvas).size

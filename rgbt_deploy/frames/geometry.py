@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rgbt_deploy.errors import InputError
+from rgbt_deploy.spec.model import FILLING_RULES
 from rgbt_deploy.spec.rig import SAME_VIEW, Rig
 from rgbt_deploy.spec.sizes import STRIDE, Size
 
@@ -41,7 +42,7 @@ def padded_size(frame: Size, long_side: int) -> Size:
 def uses_area(rule: str, source: Size, target: Size) -> bool:
     """The one resize rule. Bilinear skips pixels when it shrinks by more than 2, so "antialias" then averages areas."""
     shrinks = source[0] / target[0], source[1] / target[1]
-    return rule == "antialias" and max(shrinks) > 2 and min(shrinks) >= 1
+    return rule in ("antialias", "crop") and max(shrinks) > 2 and min(shrinks) >= 1
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,7 +72,8 @@ class Warp:
 class Placement:
     """`window` of `camera`'s frame is resized to `inner` of a network input of `size`; the rest is padding.
 
-    The other camera's frame is resized whole to the same rectangle or, with a rig, sampled through `warp`.
+    The same part of the other camera's frame is resized to that rectangle too. With a rig, that frame is
+    sampled through `warp` instead.
     """
 
     size: Size
@@ -87,6 +89,15 @@ class Placement:
     def scale(self) -> tuple[float, float]:
         """Camera pixels per network pixel, in x and in y."""
         return self.window.width / self.inner.width, self.window.height / self.inner.height
+
+    def window_of(self, camera: str) -> Rect:
+        """The part of a camera's frame that is resized to `inner`, where there is no warp."""
+        if camera == self.camera:
+            return self.window
+        left, top, width, height = self.window
+        box = self.convert(np.array([[left, top, left + width, top + height]], float), self.camera, camera)
+        x1, y1, x2, y2 = np.rint(box[0]).astype(int).tolist()
+        return Rect(x1, y1, max(x2 - x1, 1), max(y2 - y1, 1))
 
     def to_camera(self, boxes: np.ndarray) -> np.ndarray:
         """Float32 network boxes in `camera`'s pixels, clipped to the window."""
@@ -110,14 +121,36 @@ class Placement:
         return (boxes * ratio if target == "rgb" else boxes / ratio).astype(np.float32)
 
 
+def _same_aspect(a: Size, b: Size) -> bool:
+    """A resized copy is off by up to a pixel on its short side."""
+    return abs(math.log(a[1] * b[0] / (a[0] * b[1]))) <= max(0.01, 1 / min(*a, *b))
+
+
 def _check_aspect(rgb: Size, ir: Size) -> None:
-    # A resized copy is off by up to a pixel on its short side.
-    if abs(math.log(rgb[1] * ir[0] / (rgb[0] * ir[1]))) > max(0.01, 1 / min(*rgb, *ir)):
+    if not _same_aspect(rgb, ir):
         raise InputError(
             f"rgb is {rgb[0]}x{rgb[1]} and ir is {ir[0]}x{ir[1]} (HxW): their aspect ratios differ, so they cannot be "
             "lined up by resizing. Measure the rig with rgbt-register and pass rig='rig.json' (--rig); or, if both "
             f"do cover the same view, pass rig='{SAME_VIEW}'."
         )
+
+
+def _rig_for(rig: Rig, rgb: Size | None, ir: Size | None) -> Rig:
+    """A frame of the measured shape at another resolution is taken to show the same view."""
+    for name, given in (("rgb", rgb), ("ir", ir)):
+        expected = rig.size(name)
+        if given and not _same_aspect(given, expected):
+            raise InputError(
+                f"{name} is {given[0]}x{given[1]} (HxW), but the rig was measured at {expected[0]}x{expected[1]}, "
+                "which is another shape. Set the camera to that shape, or measure the rig again with rgbt-register."
+            )
+    return rig.resized(rgb or rig.rgb_size, ir or rig.ir_size)
+
+
+def _middle(window: Rect, size: Size) -> Rect:
+    """The largest part of the window that has the shape of `size`."""
+    height, width = _fit(size, (window.height, window.width))
+    return Rect(window.left + (window.width - width) // 2, window.top + (window.height - height) // 2, width, height)
 
 
 def _overlap(rig: Rig) -> Rect:
@@ -138,7 +171,7 @@ def _warp(rig: Rig, source: str, window: Rect, inner: Rect, rule: str) -> Warp:
     )
     grid = rig.map_points(np.stack(np.meshgrid(xs, ys), -1), source)
     shrink = np.median(np.linalg.norm(np.diff(grid, axis=1), axis=-1)) / WARP_STEP
-    taps = min(math.ceil(shrink / 1.5), MAX_WARP_TAPS) if rule == "antialias" and shrink > 2 else 1
+    taps = min(math.ceil(shrink / 1.5), MAX_WARP_TAPS) if rule in ("antialias", "crop") and shrink > 2 else 1
     # Far outside any frame, yet small enough to convert to an integer.
     return Warp(np.nan_to_num(grid, nan=-1e6).clip(-1e6, 1e6).astype(np.float32), (inner.height, inner.width), taps)
 
@@ -153,14 +186,8 @@ def place(
     rule: str = "antialias",
 ) -> Placement:
     """Place frames of the given sizes. A whole number for `size` is a long side, with the least padding."""
-    measured = rig if isinstance(rig, Rig) else None
+    measured = _rig_for(rig, rgb, ir) if isinstance(rig, Rig) else None
     if measured:
-        for name, given in (("rgb", rgb), ("ir", ir)):
-            if given and given != (expected := measured.size(name)):
-                raise InputError(
-                    f"{name} is {given[0]}x{given[1]} (HxW), but the rig was measured at {expected[0]}x{expected[1]}. "
-                    "Set the camera to that size, or measure the rig again with rgbt-register."
-                )
         rgb = measured.rgb_size
         ir = measured.ir_size
     elif rgb and ir and rig is None:
@@ -169,12 +196,15 @@ def place(
     camera, frame = ("ir", ir) if ir and (canvas == "thermal" or not rgb) else ("rgb", rgb)
     assert frame is not None
     window = _overlap(measured) if measured and canvas == "overlap" else Rect(0, 0, frame[1], frame[0])
+    limit = (size, size) if isinstance(size, int) else size
+    if rule == "crop":
+        window = _middle(window, limit)
     shown = window.height, window.width
-    height, width = _fit(shown, (size, size) if isinstance(size, int) else size)
-    if rule == "stretch":
-        height, width = size = (size, size) if isinstance(size, int) else size
-    elif isinstance(size, int):
-        size = padded_size(shown, size)
+    if rule in FILLING_RULES:
+        height, width = size = limit
+    else:
+        height, width = _fit(shown, limit)
+        size = padded_size(shown, size) if isinstance(size, int) else limit
     inner = Rect((size[1] - width) // 2, (size[0] - height) // 2, width, height)
     warp = _warp(measured, "ir" if camera == "rgb" else "rgb", window, inner, rule) if measured else None
     return Placement(size, inner, camera, window, rgb, ir, measured, warp)

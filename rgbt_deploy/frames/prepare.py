@@ -32,11 +32,9 @@ def align(image: np.ndarray | None, camera: str, placement: Placement, rule: str
     size = placement.inner.height, placement.inner.width
     if image is None:
         return np.zeros(size, np.uint8)
-    if camera == placement.camera:
-        left, top, width, height = placement.window
+    if camera == placement.camera or placement.warp is None:
+        left, top, width, height = placement.window_of(camera)
         return resize(image[top : top + height, left : left + width], size, rule)
-    if placement.warp is None:
-        return resize(image, size, rule)
     samples = cv2.remap(image, placement.warp.dense, None, cv2.INTER_LINEAR, borderValue=(PAD_VALUE,) * 3)
     return samples if placement.warp.taps == 1 else cv2.resize(samples, size[::-1], interpolation=cv2.INTER_AREA)
 

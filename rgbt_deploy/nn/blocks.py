@@ -122,6 +122,8 @@ class Halves(nn.Module):
 
 
 class C3k2(Halves):
+    """Its units are bottlenecks, or with `deep` small CSP blocks."""
+
     def __init__(
         self, width_in: int, width: int, repeats: int, deep: bool, expansion: float = 0.5, residual: bool = True
     ) -> None:
@@ -132,17 +134,21 @@ class C3k2(Halves):
 
 
 class SPPF(nn.Module):
-    """A map beside three chained max pools of it."""
+    """A map beside three chained max pools of it. With `linear`, the map has no activation."""
 
-    def __init__(self, width_in: int, width: int, hidden: int | None = None) -> None:
+    def __init__(
+        self, width_in: int, width: int, hidden: int | None = None, linear: bool = False, residual: bool = False
+    ) -> None:
         super().__init__()
         hidden = hidden or width_in // 2
-        self.cv1 = Conv(width_in, hidden)
+        self.cv1 = Conv(width_in, hidden, linear=linear)
         self.cv2 = Conv(4 * hidden, width)
         self.m = nn.MaxPool2d(5, 1, 2)
+        self.add = residual and width_in == width
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.cv2(torch.cat(chained([self.cv1(x)], [self.m] * 3), 1))
+        y = self.cv2(torch.cat(chained([self.cv1(x)], [self.m] * 3), 1))
+        return x + y if self.add else y
 
 
 class Pyramid(nn.ModuleList):

@@ -9,6 +9,7 @@ import torch
 from torch import nn
 
 from rgbt_deploy.errors import InputError
+from rgbt_deploy.nn.activations import replace_activations
 from rgbt_deploy.nn.config import LAYER_OPTION_LIMITS, ModelConfig, network_name
 from rgbt_deploy.nn.families import FAMILIES
 from rgbt_deploy.nn.fusion import FUSIONS, Detector
@@ -137,6 +138,7 @@ def build(config: ModelConfig, class_names: Sequence[str] | None = None) -> Dete
     for module in list(model.modules()) if family.activation is not nn.SiLU else ():
         if isinstance(getattr(module, "act", None), nn.SiLU):
             module.act = family.activation(inplace=True)
+    replace_activations(model, config.activations)
     keypoints = Keypoints(*config.keypoints) if config.keypoints else None
     model.spec = ModelSpec(
         model=config.name,

@@ -8,7 +8,7 @@ from rgbt_deploy.tasks import task_named
 # The options of a layer that `ModelConfig.layers` may set. A file chooses them, so each has a limit.
 _COUNTS = ("repeats", "grid")
 _SIZES = ("width", "class_width", "mask_width", "expansion", "gain")
-_SWITCHES = ("residual", "deep", "compact", "large", "widen", "separable")
+_SWITCHES = ("residual", "deep", "compact", "large", "widen", "separable", "linear", "direct")
 LAYER_OPTION_LIMITS = dict.fromkeys(_COUNTS, 64) | dict.fromkeys(_SIZES, 8192) | dict.fromkeys(_SWITCHES, 1)
 
 
@@ -31,6 +31,9 @@ class ModelConfig:
     pgi: bool = False  # whether training has an auxiliary backbone and head
     task: str = "detect"
     keypoints: tuple[int, int] | None = None  # of a pose model: how many, and the values of each
+
+    # Likewise its activations, as `replace_activations` takes them.
+    activations: dict[str, list[Any]] = field(default_factory=dict)
 
     @property
     def name(self) -> str:

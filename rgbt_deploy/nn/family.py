@@ -32,7 +32,7 @@ class Family(ABC):
     def __init__(self, scale: str, fusion: str = "rgb") -> None:
         self.scale = scale
         self.fusion = fusion
-        self.has_neck = True  # a classifier has none, nor the pooling before it
+        self.has_neck = True  # a classifier has none
 
     def width(self, nominal: int) -> int:
         scale = self.scales[self.scale]
@@ -57,6 +57,10 @@ class Family(ABC):
 
     def context(self) -> nn.Module:
         """What follows the last stage, such as pooling and attention."""
+        return nn.Identity()
+
+    def classifier_context(self) -> nn.Module:
+        """What follows it in a network with no neck."""
         return nn.Identity()
 
     @abstractmethod

@@ -34,7 +34,9 @@ class Trunk(nn.Module):
         # Keyed by position in the whole backbone, so that a stage has one name in every mode.
         numbered = [(str(index), stage) for index, stage in enumerate(family.stages())]
         self.stages = nn.ModuleDict(dict(numbered[stages])) if "stages" in parts else None
-        self.context = family.context() if "context" in parts else None
+        self.context = None
+        if "context" in parts:
+            self.context = family.context() if family.has_neck else family.classifier_context()
         self.top_down = family.top_down() if "top_down" in parts and family.has_neck else None
         self.bottom_up = family.bottom_up() if "bottom_up" in parts and family.has_neck else None
 
@@ -68,6 +70,7 @@ class Detector(nn.Module):
     def __init__(self, family: Family, config: ModelConfig, streams: int = 1) -> None:
         super().__init__()
         self.config = config
+        self._has_neck = family.has_neck
         self.head: Any = network_of(config).head(family, config, streams)
         self.pgi: PGI | None = None
 
@@ -87,7 +90,8 @@ class Detector(nn.Module):
         raise NotImplementedError
 
     def forward(self, rgb: Any = None, ir: Any = None) -> Any:
-        return self.head(*self.features(rgb, ir))
+        maps = self.features(rgb, ir)
+        return self.head(*maps) if self._has_neck else self.head(maps[-1])
 
 
 class OneStream(Detector):

@@ -11,7 +11,7 @@ from rgbt_deploy.nn.blocks import Conv
 
 BINS = 16  # of each box side's distance, in cells
 
-Logits = list[tuple[Tensor, Tensor]]  # per level: boxes (B, 4 x BINS, H, W) and classes (B, classes, H, W)
+Logits = list[tuple[Tensor, Tensor]]  # per level: boxes (B, 4 x BINS or 4, H, W) and classes (B, classes, H, W)
 
 
 def anchor_grid(maps: Sequence[Tensor], strides: Sequence[int]) -> tuple[Tensor, Tensor]:
@@ -44,21 +44,33 @@ def _plain(width_in: int, width: int) -> nn.Module:
 
 
 class Detect(nn.Module):
-    """Gives `Logits` in training mode, else (B, 4 + classes, anchors): centre x, centre y, width, height, scores."""
+    """Gives `Logits` in training mode, else (B, 4 + classes, anchors): centre x, centre y, width, height, scores.
+
+    A side's distance from its anchor is the mean of a distribution over BINS, or with `direct` a number of its own.
+    """
 
     postprocess = "nms"
 
     def __init__(
-        self, *widths: int, classes: int, strides: Sequence[int], class_width: int | None = None, separable: bool = True
+        self,
+        *widths: int,
+        classes: int,
+        strides: Sequence[int],
+        class_width: int | None = None,
+        separable: bool = True,
+        direct: bool = False,
     ) -> None:
         super().__init__()
         self.strides = tuple(strides)
         self.classes = classes
         self.separable = separable
-        self.box_width = max(4 * BINS, widths[0] // 4)
+        self.direct = direct
+        self.box_rows = 4 if direct else 4 * BINS
+        self.box_width = max(16, self.box_rows, widths[0] // 4)
         self.class_width = class_width or max(widths[0], min(classes, 100))
         self.box, self.cls = self.branches(widths[: len(strides)])
-        self.bins = nn.Parameter(torch.tensor(range(BINS), dtype=torch.float32), requires_grad=False)
+        if not direct:
+            self.bins = nn.Parameter(torch.tensor(range(BINS), dtype=torch.float32), requires_grad=False)
 
     def branches(self, widths: Sequence[int]) -> tuple[nn.ModuleList, nn.ModuleList]:
         """For each level, a box branch and a class branch."""
@@ -66,7 +78,7 @@ class Detect(nn.Module):
         classes = nn.ModuleList()
         step = _separable if self.separable else _plain
         for width, stride in zip(widths, self.strides, strict=True):
-            box = nn.Conv2d(self.box_width, 4 * BINS, 1)
+            box = nn.Conv2d(self.box_width, self.box_rows, 1)
             cls = nn.Conv2d(self.class_width, self.classes, 1)
             assert box.bias is not None and cls.bias is not None
             nn.init.ones_(box.bias)
@@ -85,6 +97,8 @@ class Detect(nn.Module):
 
     def distances(self, box_logits: Tensor) -> Tensor:
         """Left, top, right and bottom in cells, (B, 4, anchors), from flattened logits."""
+        if self.direct:
+            return box_logits
         bins = box_logits.reshape(-1, 4, BINS, box_logits.shape[2])
         return (bins.softmax(2) * self.bins.float()[:, None]).sum(2)
 

@@ -5,14 +5,7 @@ from collections.abc import Sequence
 import cv2
 import numpy as np
 
-from rgbt_deploy.spec.sizes import Size
-
-
-def scaling(source: Size, target: Size) -> np.ndarray:
-    """The matrix that takes a picture's pixels to those of its resized copy."""
-    x = target[1] / source[1]
-    y = target[0] / source[0]
-    return np.array([[x, 0, (x - 1) / 2], [0, y, (y - 1) / 2], [0, 0, 1]])
+from rgbt_deploy.spec.rig import resizing
 
 
 def shift(x: float, y: float) -> np.ndarray:
@@ -25,7 +18,7 @@ def rescale(pictures: Sequence[np.ndarray], factor: float) -> tuple[list[np.ndar
     size = max(round(height * factor), 1), max(round(width * factor), 1)
     method = cv2.INTER_AREA if factor < 1 else cv2.INTER_LINEAR
     resized = [cv2.resize(picture, size[::-1], interpolation=method) for picture in pictures]
-    return resized, scaling((height, width), size)
+    return resized, resizing((height, width), size)
 
 
 def edge_field(picture: np.ndarray) -> np.ndarray:

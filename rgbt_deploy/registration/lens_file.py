@@ -12,7 +12,6 @@ import numpy as np
 
 from rgbt_deploy.errors import InputError
 from rgbt_deploy.files import Limit, PathLike, read_limited
-from rgbt_deploy.registration.edges import scaling
 from rgbt_deploy.spec.rig import MAX_TEXT_BYTES, Lens
 from rgbt_deploy.spec.sizes import Size
 
@@ -60,7 +59,7 @@ def _fitted(lens: Lens, measured: list[float], size: Size) -> Lens:
     if len(measured) == 2 and min(measured) >= 1:
         if abs(measured[1] * height / (measured[0] * width) - 1) > 0.01:
             raise ValueError(f"it is for {measured[0]:g}x{measured[1]:g} (HxW) and the frames are {height}x{width}")
-        lens = Lens(scaling((int(measured[0]), int(measured[1])), size) @ lens.matrix, lens.distortion)
+        lens = lens.resized((int(measured[0]), int(measured[1])), size)
     x = lens.matrix[0][2]
     y = lens.matrix[1][2]
     if max(abs(x / width - 0.5), abs(y / height - 0.5)) > 0.2:

@@ -143,7 +143,13 @@ class GPUPipeline:
     def _grid(self, placement: Placement) -> int:
         if placement.warp is None:
             return 0
-        key = placement.camera, placement.window, placement.inner  # an engine has one rig
+        key = (
+            placement.camera,
+            placement.window,
+            placement.inner,
+            placement.rgb_size,
+            placement.ir_size,
+        )  # of its one rig
         if key not in self._grids:
             self._grids[key] = self._device.upload(np.ascontiguousarray(placement.warp.grid))
         return self._grids[key]

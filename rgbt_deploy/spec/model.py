@@ -15,7 +15,9 @@ MAX_CLASSES = 4096
 MAX_BATCH = 256
 MAX_ANCHORS = 1 << 20
 MAX_KEYPOINTS = 256
-ResizeRule = Literal["antialias", "linear", "stretch"]  # the last is linear too, but fills the input and does not pad
+# "stretch" is linear too, but fills the input and does not pad. "crop" fills it with the middle of the frame.
+ResizeRule = Literal["antialias", "linear", "stretch", "crop"]
+FILLING_RULES = ("stretch", "crop")
 RESIZE_RULES = get_args(ResizeRule)
 Canvas = Literal["visible", "thermal", "overlap"]
 CANVASES = get_args(Canvas)

@@ -10,6 +10,7 @@ import numpy as np
 
 from rgbt_deploy.errors import InputError
 from rgbt_deploy.files import Limit, PathLike, check_version, read_limited, write_json
+from rgbt_deploy.spec.sizes import Size
 
 RIG_VERSION = 1
 MAX_TEXT_BYTES = 1 << 20  # of a rig, points or calibration file
@@ -27,6 +28,12 @@ def _matrix(value: Any, name: str) -> Matrix:
 
 def _project(matrix: np.ndarray, points: np.ndarray) -> np.ndarray:
     return cv2.perspectiveTransform(points.reshape(-1, 1, 2), matrix).reshape(points.shape)
+
+
+def resizing(size: Size, to: Size) -> np.ndarray:
+    """The 3x3 matrix from a frame's pixels to those of a resized copy."""
+    down, across = to[0] / size[0], to[1] / size[1]
+    return np.array([[across, 0, (across - 1) / 2], [0, down, (down - 1) / 2], [0, 0, 1]])
 
 
 def _without_repeats(items: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -51,6 +58,9 @@ class Lens:
             raise InputError(f"A lens has 4, 5, 8, 12 or 14 finite distortion coefficients, not {distortion.tolist()}.")
         object.__setattr__(self, "matrix", _matrix(self.matrix, "The camera matrix"))
         object.__setattr__(self, "distortion", tuple(distortion.tolist()))
+
+    def resized(self, size: Size, to: Size) -> "Lens":
+        return Lens((resizing(size, to) @ self.matrix).tolist(), self.distortion)
 
     def distort(self, points: np.ndarray) -> np.ndarray:
         matrix = np.array(self.matrix)
@@ -96,6 +106,15 @@ class Rig:
 
     def size(self, camera: str) -> tuple[int, int]:
         return self.rgb_size if camera == "rgb" else self.ir_size
+
+    def resized(self, rgb_size: Size, ir_size: Size) -> "Rig":
+        """For the same views at other resolutions."""
+        if (rgb_size, ir_size) == (self.rgb_size, self.ir_size):
+            return self
+        homography = resizing(self.rgb_size, rgb_size) @ self.homography @ resizing(ir_size, self.ir_size)
+        rgb_lens = self.rgb_lens and self.rgb_lens.resized(self.rgb_size, rgb_size)
+        ir_lens = self.ir_lens and self.ir_lens.resized(self.ir_size, ir_size)
+        return Rig(homography.tolist(), rgb_size, ir_size, rgb_lens, ir_lens)
 
     def map_points(self, points: np.ndarray, to: str) -> np.ndarray:
         """Points (..., 2) of the other camera, in the pixels of camera `to`: "rgb" or "ir"."""

@@ -16,8 +16,7 @@ from rgbt_deploy.nn.fusion import Detector
 from rgbt_deploy.spec.model import ModelSpec
 from rgbt_deploy.tasks import task_of
 from rgbt_deploy.weights.foreign.importer import import_checkpoint
-from rgbt_deploy.weights.foreign.layers import Unsupported
-from rgbt_deploy.weights.unpickle import MAX_UNPACKED_BYTES, ForeignCode, read_archive
+from rgbt_deploy.weights.unpickle import MAX_UNPACKED_BYTES, Unsupported, read_archive
 
 FORMAT = "rgbt-deploy"
 CHECKPOINT_VERSION = 1
@@ -25,10 +24,13 @@ CHECKPOINT_VERSION = 1
 
 def save_model(model: Detector, path: PathLike, **extras: Any) -> None:
     """Write a checkpoint that loads with `torch.load(weights_only=True)`. `extras` are tensors and plain values."""
+    config = asdict(model.config)
+    if not config["activations"]:
+        del config["activations"]  # so that release 0.1.0 reads the file too
     checkpoint = {
         "format": FORMAT,
         "version": CHECKPOINT_VERSION,
-        "config": asdict(model.config),
+        "config": config,
         "spec": model.spec.to_dict(),
         "weights": {name: tensor.detach().cpu().contiguous() for name, tensor in model.state_dict().items()},
         **extras,
@@ -58,21 +60,14 @@ def load_model(path: PathLike, *, modality: str | None = None) -> Detector:
     data = read_limited(model_file(path), Limit(MAX_UNPACKED_BYTES, "a checkpoint", ModelFileError))
     try:
         checkpoint = read_archive(data)
-        if checkpoint.get("format") != FORMAT:
+        if not (isinstance(checkpoint, dict) and checkpoint.get("format") == FORMAT):
             model = import_checkpoint(checkpoint, Path(path).name, modality)
         elif modality in (None, checkpoint["config"]["fusion"]):
             model = _restore(checkpoint)
         else:
-            raise Unsupported(f"it says itself that it is a {checkpoint['spec']['model']}, so leave out modality")
-    except ForeignCode as error:
-        raise ModelFileError(
-            f"{path} names the Python object {error}, which no checkpoint needs. Nothing in it was run. "
-            "Get the file again from a source that you trust."
-        ) from error
+            raise Unsupported(f"it says itself that it is a {checkpoint['spec']['model']}. Leave out modality")
     except Unsupported as error:
-        raise ModelFileError(
-            f"{path} cannot be imported: {error}. Use a checkpoint of a listed network (docs/models.md)."
-        ) from error
+        raise ModelFileError(f"{path} cannot be imported: {error}.") from error
     except Exception as error:  # damaged data can lead the zip reader, the unpickler or torch to raise anything
         raise ModelFileError(
             f"{path} is not a whole checkpoint of rgbt-deploy, YOLOv11-RGBT or Ultralytics "

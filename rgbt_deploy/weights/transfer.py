@@ -15,6 +15,7 @@ from torch import Tensor, nn
 
 from rgbt_deploy.data.classes import match_classes
 from rgbt_deploy.errors import InputError
+from rgbt_deploy.nn.activations import replace_activations
 from rgbt_deploy.nn.blocks import Conv
 from rgbt_deploy.nn.build import build, sketch
 from rgbt_deploy.nn.config import ModelConfig, network_name
@@ -60,6 +61,7 @@ def transfer(source: Detector, config: ModelConfig, class_names: tuple[str, ...]
         )
     original = copy.deepcopy(source).double().eval()
     model = build(_shaped_like(source, config), class_names).double().eval()
+    _take_activations(model, source)
     pairs = _pairs(model, original)
     priors = {layer: copy.deepcopy(layer) for layer in model.head.class_layers() if layer in pairs}
     for mine, other in pairs.items():
@@ -99,7 +101,14 @@ def _shaped_like(source: Detector, config: ModelConfig) -> ModelConfig:
     if isinstance(source.head, Detect) and task_named(config.task).has_boxes:
         # The class branch's width follows the number of classes, and would not fit.
         layers["head"]["class_width"] = source.head.class_width
-    return replace(config, layers={name: options for name, options in layers.items() if options})
+    return replace(config, layers={name: options for name, options in layers.items() if options}, activations={})
+
+
+def _take_activations(model: Detector, source: Detector) -> None:
+    given = {name: source.config.activations.get(_source_name(name, source)) for name, _ in model.named_modules()}
+    activations = {name: activation for name, activation in given.items() if activation}
+    model.config = replace(model.config, activations=activations)
+    replace_activations(model, activations)
 
 
 def _own_tensors(layer: nn.Module) -> dict[str, Tensor]:
@@ -126,7 +135,7 @@ def _copy_corner(mine: nn.Module, other: nn.Module) -> None:
 def _probe(model: Detector) -> None:
     picture = torch.rand(1, 1, *_PROBE, dtype=torch.float64, generator=torch.Generator().manual_seed(0))
     # Behind ReLU, all the features that the picture fails to excite would look the same.
-    relus = [layer for layer in model.modules() if isinstance(layer, nn.ReLU)]
+    relus = [layer for layer in model.modules() if isinstance(layer, nn.ReLU | nn.ReLU6 | nn.Hardswish)]
     hooks = [layer.register_forward_pre_hook(lambda _, inputs: nn.functional.softplus(*inputs)) for layer in relus]
     with torch.no_grad():
         model(**{name: picture.repeat(1, channels, 1, 1) for name, channels in model.config.inputs.items()})

@@ -1,6 +1,7 @@
 """Reading a PyTorch archive without importing or calling anything that it names.
 
-Classes of model code become inert `Stub`s that only hold their attributes. Any other name is refused.
+We rebuild tensors and ordered dictionaries. Every other class or function becomes an inert `Stub`, which only holds
+what it is given.
 """
 
 import io
@@ -23,46 +24,44 @@ _DTYPES = {
     "DoubleStorage": torch.float64,
     "LongStorage": torch.int64,
     "IntStorage": torch.int32,
+    "ShortStorage": torch.int16,
+    "CharStorage": torch.int8,
     "ByteStorage": torch.uint8,
     "BoolStorage": torch.bool,
 }
-_STUB_PACKAGES = ("ultralytics.", "torch.nn.modules.")
-# Values in a run's history and settings, none of which is needed.
-_STUB_NAMES = {
-    "__builtin__.set",
-    "builtins.set",
-    "_codecs.encode",
-    "argparse.Namespace",
-    "numpy._core.multiarray._reconstruct",
-    "numpy._core.multiarray.scalar",
-    "numpy.core.multiarray._reconstruct",
-    "numpy.core.multiarray.scalar",
-    "numpy.dtype",
-    "numpy.ndarray",
-    "pathlib.PosixPath",
-    "pathlib.WindowsPath",
-    "pathlib._local.PosixPath",
-    "pathlib._local.WindowsPath",
-    "torch.Size",
-    "torch.device",
-    "types.SimpleNamespace",
-}
+_KNOWN_PACKAGES = ("ultralytics.", "torch.nn.modules.")
+_LEGACY_START = b"\x80\x02\x8a\x0a\x6c\xfc\x9c\x46"  # how PyTorch began a file before version 1.6
 
 
-class ForeignCode(pickle.UnpicklingError):
-    """The file names something that no checkpoint has a use for."""
+class Unsupported(ValueError):
+    """The file is sound, but holds something that we do not build."""
 
 
 class Stub:
-    """An object of the class named `kind`, reduced to its pickled attributes."""
+    """An object of the class named `kind`, reduced to its pickled attributes.
+
+    A class from outside PyTorch and Ultralytics has its module in `kind`, so that it cannot pass for one of theirs.
+    """
 
     kind = ""
     state: dict[str, Any]
 
-    def __new__(cls, *_args: Any) -> "Stub":
-        stub = super().__new__(cls)
+    def __new__(cls, *_args: Any, **_keywords: Any) -> "Stub":
+        stub = super().__new__(cls if isinstance(cls, type) else type(cls))  # with dill, a call's result can be a class
         stub.state = {}
         return stub
+
+    # A pickle may use it as a function, a list, a set or a dictionary. None of that is needed.
+    def __call__(self, *_args: Any, **_keywords: Any) -> "Stub":
+        return type(self)()
+
+    def __setitem__(self, _key: Any, _value: Any) -> None:
+        pass
+
+    def add(self, _items: Any) -> None:
+        pass
+
+    append = extend = add
 
     def __setstate__(self, state: Any) -> None:
         if isinstance(state, dict):
@@ -87,6 +86,10 @@ class Stub:
     @property
     def children(self) -> dict[str, "Stub"]:
         return {name: child for name, child in self.state.get("_modules", {}).items() if child is not None}
+
+
+def stub_class(kind: str) -> type[Stub]:
+    return type("Stub", (Stub,), {"kind": kind})
 
 
 def _tensor(storage: Tensor, offset: int, size: tuple[int, ...], stride: tuple[int, ...], *_rest: Any) -> Tensor:
@@ -120,12 +123,16 @@ class _Unpickler(pickle._Unpickler):
             return lambda data, *_: data
         if module == "torch" and name in _DTYPES:
             return _DTYPES[name]
-        if full in _STUB_NAMES or module.startswith(_STUB_PACKAGES):
-            return type("Stub", (Stub,), {"kind": name})
-        raise ForeignCode(full)
+        if full == "torch._tensor._rebuild_from_type_v2":  # a tensor with attributes
+            return lambda rebuild, _kind, args, *_: rebuild(*args)
+        if module == "__torch__" or module.startswith("__torch__."):
+            raise Unsupported("it is a TorchScript export. Pass the checkpoint that it was exported from")
+        return stub_class(name if full.startswith(_KNOWN_PACKAGES) else full)
 
     def persistent_load(self, identity: Any) -> Tensor:
         _, dtype, key, *_ = identity
+        if not isinstance(dtype, torch.dtype):  # one that no network of ours has
+            dtype = torch.uint8
         if key not in self._storages:
             data = bytearray(self._archive.read(f"{self._folder}data/{key}"))
             self._storages[key] = torch.frombuffer(data, dtype=dtype) if data else torch.empty(0, dtype=dtype)
@@ -133,7 +140,11 @@ class _Unpickler(pickle._Unpickler):
 
 
 def read_archive(data: bytes) -> Any:
-    """What torch.save stored. Raises ForeignCode, or whatever damaged data leads to."""
+    """What torch.save stored. Raises Unsupported, or whatever damaged data leads to."""
+    if data.startswith(_LEGACY_START):
+        raise Unsupported("it is in the format of PyTorch before 1.6. Load it where it was made, and save it again")
+    if data[8:10] == b'{"':
+        raise Unsupported("it is a safetensors file, which holds weights but no network. Pass the .pt checkpoint")
     with zipfile.ZipFile(io.BytesIO(data)) as archive:
         if (unpacked := sum(entry.file_size for entry in archive.infolist())) > MAX_UNPACKED_BYTES:
             raise ValueError(f"it unpacks to {unpacked:,} bytes, past the limit of {MAX_UNPACKED_BYTES:,}")

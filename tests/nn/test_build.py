@@ -35,7 +35,7 @@ def hollow(monkeypatch):
 def test_parameter_counts_equal_the_papers(family, hollow):
     with shared("facts/model_sizes.csv").open() as table:
         rows = list(csv.DictReader(table))
-    assert {row["family"] for row in rows} == set(FAMILIES)
+    assert {row["family"] for row in rows} == set(FAMILIES) - {"yolo26"}  # which is newer than the paper
     for row in (row for row in rows if row["family"] == family):
         fusion = {"single": "rgb", "mcf_rgb_main": "mcf"}.get(row["fusion"], row["fusion"].replace("_", "-"))
         main = "rgb" if row["fusion"] == "mcf_rgb_main" else "ir"
@@ -138,3 +138,8 @@ def test_fresh_mcf_ignores_its_second_sensor(main):
 def test_bad_arguments_are_named(arguments, message):
     with pytest.raises(InputError, match=message):
         build_model(**arguments)
+
+
+@pytest.mark.parametrize(("scale", "millions"), [("n", 2.4), ("s", 9.5), ("m", 20.4), ("l", 24.8), ("x", 55.7)])
+def test_yolo26_has_its_published_size_as_deployed(scale, millions, hollow):
+    assert round(size(folded(build_model(f"yolo26{scale}-rgb", 80))) / 1e6, 1) == millions

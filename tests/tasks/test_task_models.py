@@ -59,7 +59,7 @@ def test_any_fusion_mode_takes_a_task(name, options, shapes):
 @pytest.mark.parametrize(
     ("name", "options", "message"),
     [
-        ("yolov8n-mid-seg", {}, "built on YOLO11"),
+        ("yolov10n-mid-seg", {}, "needs the plain head"),
         ("yolo11n-mid-seg", {"pgi": True}, "without PGI"),
         ("yolo11n-mid-cls", {"join": "nin"}, "coarsest level"),
         ("yolo11n-score-cls", {}, "late fusion"),

@@ -11,8 +11,7 @@ from rgbt_deploy.nn.heads import flatten_levels
 from rgbt_deploy.nn.joins import CFT, NiN
 from rgbt_deploy.weights.foreign.blocks import stored_form
 from rgbt_deploy.weights.foreign.importer import import_checkpoint
-from rgbt_deploy.weights.foreign.layers import Unsupported
-from rgbt_deploy.weights.unpickle import Stub, read_archive
+from rgbt_deploy.weights.unpickle import Stub, Unsupported, read_archive
 from tests.models import FAMILY_CHECKPOINTS, lively_model
 from tests.shared import YOLO11_CHECKPOINTS, assert_parity, parity_cases, shared, unpack_checkpoint
 
@@ -201,7 +200,7 @@ def test_a_checkpoint_saved_with_batchnorm_folded(stored):
     [
         (lambda checkpoint, layers: layers[12].state.update(f=[-1, 5]), "not wired like"),
         (lambda checkpoint, layers: layers[3]["conv"].state.update(stride=(1, 1)), r"stride \(1, 1\)"),
-        (lambda checkpoint, layers: setattr(layers[0]["act"], "kind", "ReLU"), "ReLU where SiLU"),
+        (lambda checkpoint, layers: setattr(layers[0]["act"], "kind", "Softsign"), "act is a Softsign"),
         (lambda checkpoint, layers: layers[1].state["_modules"].update(more=layers[0]), "extra tensors more.conv"),
         (lambda checkpoint, layers: setattr(layers[2], "kind", "Mystery"), "layer 2 is a Mystery"),
         (lambda checkpoint, layers: checkpoint["train_args"].update(use_simotm="SimOTMBBS"), "use_simotm='SimOTMBBS'"),
@@ -221,7 +220,7 @@ def test_a_pickle_that_names_other_code_is_refused_and_not_run(tmp_path):
 
     with zipfile.ZipFile(tmp_path / "bad.pt", "w") as archive:
         archive.writestr("bad/data.pkl", pickle.dumps({"model": Payload()}))
-    with pytest.raises(ModelFileError, match=r"bad\.pt names the Python object _?io\.open"):
+    with pytest.raises(ModelFileError, match=r"bad\.pt .* holds the Python object _?io\.open"):
         load_model(tmp_path / "bad.pt")
     assert not (tmp_path / "ran").exists()
 

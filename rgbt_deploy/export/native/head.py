@@ -1,5 +1,7 @@
 """Decoding boxes and scores, which the head's last convolutions do as they write their results."""
 
+import numpy as np
+
 from rgbt_deploy.errors import UnsupportedOperator
 from rgbt_deploy.export.native import ir
 from rgbt_deploy.export.native.graph import unsupported
@@ -27,8 +29,10 @@ def lower_head(values: Values, spec: ModelSpec, head: HeadTensors | None) -> Non
         for part, name in zip(("box", "scores"), level):
             node = values.graph.producers[name]
             op = values.dense(name, node)
-            if part == "box" and op.channels != 4 * _BINS:
-                raise unsupported(node, f"unless a box has 4 x {_BINS} logits")
+            if part == "box" and op.outputs[0].real.sum() == 4:  # the distances themselves, one for each lane
+                values.regroup(op, np.arange(4), [np.tile([True, False], 4)])
+            elif part == "box" and op.channels != 4 * _BINS:
+                raise unsupported(node, f"unless a box has 4 distances or 4 x {_BINS} logits")
             op.outputs = []
             op.decode = ir.Decode(part, spec.size[0] // op.size[0], first_anchor)
         first_anchor += op.size[0] * op.size[1]

@@ -170,6 +170,10 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     "sigmoid": _plainly("Sigmoid"),
     "tanh": _plainly("Tanh"),
     "hardsigmoid": _plainly("HardSigmoid", alpha=1 / 6),
+    "hardswish": _plainly("HardSwish"),
+    "hardtanh": _plainly("Clip"),
+    "leaky_relu": lambda writer, x, slope=0.01: writer.add("LeakyRelu", x, alpha=slope),
+    "mish": lambda writer, x: writer.add("Mul", x, writer.add("Tanh", writer.add("Softplus", x))),
     "silu": _silu,
     "gelu": _gelu,
     # Layers.

@@ -12,9 +12,8 @@ template <LevelLayout LAYOUT> struct Level {
         store_global((char*)to, Words<1>{__float_as_uint(value)}, pixel.is_owned() & (row < 4 + LAYOUT.classes));
     }
 
-    // Four neighbouring lanes hold the bins of a pixel's left, top, right and bottom. A side's distance is the mean bin
-    // under a softmax. The lanes write the centre's x and y, the width and the height.
-    template <int BINS> DEVICE void write_box(auto pixel, int, const Values<BINS>& logits) const {
+    // A side's distance is the mean bin under a softmax.
+    template <int BINS> static DEVICE float distance(const Values<BINS>& logits) {
         float largest = logits.at[0], total = 0, moment = 0;
 #pragma unroll
         for (int bin = 1; bin < BINS; ++bin) largest = fmaxf(largest, logits.at[bin]);
@@ -24,8 +23,17 @@ template <LevelLayout LAYOUT> struct Level {
             total += weight;
             moment = fmaf(weight, bin, moment);
         }
+        return moment * reciprocal(total);
+    }
+
+    // Or else it is given directly, beside a spare value, since a lane always has two columns.
+    static DEVICE float distance(const Values<2>& given) { return given.at[0]; }
+
+    // Four neighbouring lanes hold a pixel's left, top, right and bottom. They write the centre's x and y, the width and
+    // the height.
+    template <int N> DEVICE void write_box(auto pixel, int, const Values<N>& logits) const {
         const int side = lane() % 4;
-        const float own = moment * reciprocal(total), opposite = __shfl_xor_sync(~0u, own, 2);
+        const float own = distance(logits), opposite = __shfl_xor_sync(~0u, own, 2);
         const float centre = (side % 2 ? pixel.row() : pixel.column()) + 0.5f + (opposite - own) / 2;
         write(pixel, side, (side < 2 ? centre : own + opposite) * LAYOUT.cell);
     }

@@ -7,6 +7,7 @@ from rgbt_deploy.nn.family import Family
 _CLASSES = {
     "yolo11": "yolo11:YOLO11",
     "yolo12": "yolo12:YOLO12",
+    "yolo26": "yolo26:YOLO26",
     "yolov3": "yolov3:YOLOv3",
     "yolov3-tiny": "yolov3_tiny:YOLOv3Tiny",
     "yolov4": "yolov4:YOLOv4",

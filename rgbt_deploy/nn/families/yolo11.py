@@ -49,10 +49,15 @@ class YOLO11(Family):
             nn.Sequential(down(1024), block(1024, deep=True)),
         ]
 
+    def pooling(self) -> Layer:
+        return self.layer(SPPF, 1024)
+
     def context(self) -> nn.Module:
-        # The attention keeps its place even with no pooling, so that a classifier finds a detector's weights by name.
-        pooling = self.layer(SPPF, 1024) if self.has_neck else nn.Identity()
-        return nn.Sequential(pooling, Layer(C2PSA, repeats=self.depth(2)))
+        return nn.Sequential(self.pooling(), Layer(C2PSA, repeats=self.depth(2)))
+
+    def classifier_context(self) -> nn.Module:
+        # The attention keeps its place, so that it finds a detector's weights by name.
+        return nn.Sequential(nn.Identity(), Layer(C2PSA, repeats=self.depth(2)))
 
     def top_down(self) -> nn.Module:
         return TopDown(self.block(512), self.block(256))

@@ -51,6 +51,9 @@ class YOLO12(YOLO11):
     def context(self) -> nn.Module:
         return nn.Identity()
 
+    def classifier_context(self) -> nn.Module:
+        return nn.Identity()
+
     def top_down(self) -> nn.Module:
         return TopDown(self.plain(512), self.plain(256))
 

@@ -23,9 +23,3 @@ class TaskNetwork:
 
 def network_of(config: ModelConfig) -> TaskNetwork:
     return resolve_name(task_named(config.task).network)()
-
-
-def not_on_yolo11(config: ModelConfig) -> str | None:
-    if config.family != "yolo11" or config.pgi:
-        return f"Segmentation, pose and classification are built on YOLO11 without PGI, so there is no {config.name}."
-    return None

@@ -9,7 +9,7 @@ from rgbt_deploy.nn.blocks import Conv
 from rgbt_deploy.nn.config import ModelConfig
 from rgbt_deploy.nn.family import Family
 from rgbt_deploy.nn.heads import Detect
-from rgbt_deploy.nn.tasks.base import TaskNetwork, not_on_yolo11
+from rgbt_deploy.nn.tasks.base import TaskNetwork
 
 
 class ShapeHead(Detect):
@@ -29,4 +29,9 @@ class ShapeHead(Detect):
 
 class ShapeNetwork(TaskNetwork):
     def conflict(self, family: Family, config: ModelConfig) -> str | None:
-        return not_on_yolo11(config)
+        if config.pgi or family.head(1).block is not Detect or family.strides[0] != 8:
+            return (
+                f"This task needs the plain head with a level at stride 8, without PGI, so there is no {config.name}. "
+                "Choose another network, like yolo11n."
+            )
+        return None

@@ -56,8 +56,8 @@ def _frame_view(spec: ModelSpec, pair: Staged, name: str, grid: int) -> bytes:
     row, pixel = (stride if side > 1 else 0 for side, stride in zip(shape[:2], strides))
     if max(abs(row), abs(pixel)) >= 1 << 31:
         raise InputError(f"{name} has strides of {strides} bytes, and the limit is 2 GiB. Pass a copy.")
-    if name == placement.camera:
-        left, top, width, height = placement.window
+    if name == placement.camera or placement.warp is None:
+        left, top, width, height = placement.window_of(name)
         address += top * row + left * pixel
     colour = len(shape) == 3
     channel = strides[2] if colour else 0

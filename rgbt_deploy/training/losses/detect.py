@@ -78,36 +78,56 @@ def assign(
 
 
 class DetectLoss:
-    """7.5 x (1 - CIoU) + 0.5 x BCE + 1.5 x distribution focal loss (arXiv 2006.04388)."""
+    """7.5 x (1 - CIoU) + 0.5 x BCE + 1.5 x a loss on the distances of a box's sides.
 
-    names: tuple[str, ...] = ("box", "class", "dfl")
+    That is the distribution focal loss (arXiv 2006.04388), or for a direct head L1 in fractions of the picture.
+    """
 
     def __init__(self, head: Detect, top: int = 10) -> None:
         self.head = head
         self.top = top
+        self.names: tuple[str, ...] = ("box", "class", "l1" if head.direct else "dfl")
 
     @torch.no_grad()
     def start_fresh(self) -> None:
         # With flat bins every box starts 15 cells wide, overlaps no small object, and gets no target score.
         for branch in (*self.head.box, *getattr(self.head, "aux_box", ())):
-            branch.get_submodule("2").get_parameter("bias").copy_(self.head.bins.repeat(4) * -0.4)
+            bias = branch.get_submodule("2").get_parameter("bias")
+            if self.head.direct:
+                bias.fill_(2)
+            else:
+                bias.copy_(self.head.bins.repeat(4) * -0.4)
 
     def __call__(self, outputs: Logits, targets: Tensor) -> Tensor:
         return self.assigned(outputs, targets)[0]
 
     def _decoded(self, outputs: Logits) -> tuple[Tensor, ...]:
+        """Class logits, boxes in cells, what `_side_loss` takes, and the anchors' cells and strides."""
         box_maps, class_maps = zip(*outputs)
         cells, strides = anchor_grid(box_maps, self.head.strides)
-        log_bins = flatten_levels(box_maps).unflatten(1, (4, BINS)).log_softmax(2)
-        sides = (log_bins.exp() * self.head.bins[:, None]).sum(2).transpose(0, 1)
+        guessed = distances = flatten_levels(box_maps)
+        if not self.head.direct:
+            guessed = guessed.unflatten(1, (4, BINS)).log_softmax(2)
+            distances = (guessed.exp() * self.head.bins[:, None]).sum(2)
+        sides = distances.transpose(0, 1)
         cells = cells[:, None]
-        return flatten_levels(class_maps), torch.cat([cells - sides[:2], cells + sides[2:]]), log_bins, cells, strides
+        return flatten_levels(class_maps), torch.cat([cells - sides[:2], cells + sides[2:]]), guessed, cells, strides
+
+    def _side_loss(self, guessed: Tensor, distances: Tensor, strides: Tensor, finest: Tensor) -> Tensor:
+        """For each anchor. `distances` are the true ones, (B, 4, anchors) in cells, and `finest` is the first map."""
+        if self.head.direct:
+            height, width = (side * self.head.strides[0] for side in finest.shape[2:])
+            errors = (guessed - distances).abs() * strides
+            return (errors[:, 0::2].mean(1) / width + errors[:, 1::2].mean(1) / height) / 2
+        distances = distances.clamp(0, BINS - 1.01)[:, :, None]
+        below, above = guessed.gather(2, torch.cat([distances, distances + 1], 2).long()).split(1, 2)
+        return -torch.lerp(below, above, distances.frac()).mean((1, 2))
 
     def assigned(
         self, outputs: Logits, targets: Tensor, chooser: Logits | None = None
     ) -> tuple[Tensor, Tensor, Tensor]:
         """The terms, and each anchor's target slot and target score. `chooser` is assigned from, if not `outputs`."""
-        logits, boxes, log_bins, cells, strides = self._decoded(outputs)
+        logits, boxes, guessed, cells, strides = self._decoded(outputs)
         choosing_logits, choosing_boxes, *_ = self._decoded(chooser) if chooser else (logits, boxes)
         reach = min(self.head.strides) / 2
         slot, quality, counts = assign(
@@ -126,11 +146,10 @@ class DetectLoss:
         )
         bce = functional.binary_cross_entropy_with_logits(logits, wanted, reduction="none").sum(1)
 
-        distance = torch.cat([cells - truth[:2], truth[2:] - cells]).clamp(0, BINS - 1.01).transpose(0, 1)[:, :, None]
-        below, above = log_bins.gather(2, torch.cat([distance, distance + 1], 2).long()).split(1, 2)
-        dfl = -torch.lerp(below, above, distance.frac()).mean((1, 2))
+        distances = torch.cat([cells - truth[:2], truth[2:] - cells]).transpose(0, 1)
+        sides = self._side_loss(guessed, distances, strides, outputs[0][0])
 
-        terms = 7.5 * (1 - complete_iou(boxes, truth)) * quality, 0.5 * bce * counts, 1.5 * dfl * quality
+        terms = 7.5 * (1 - complete_iou(boxes, truth)) * quality, 0.5 * bce * counts, 1.5 * sides * quality
         return torch.stack([term.sum() for term in terms]) / quality.sum().clamp(min=1), slot, quality
 
 

@@ -18,7 +18,7 @@ class PoseLoss(ShapeLoss):
     def __init__(self, head: Pose) -> None:
         super().__init__(head)
         self.head = head
-        self._spread = self.head.bins.new_tensor(8 * sigmas(self.head.keypoints) ** 2)[:, None]
+        self._spread = next(head.parameters()).new_tensor(8 * sigmas(self.head.keypoints) ** 2)[:, None]
 
     def sums(self, outputs: list[Tensor], targets: Tensor, slot: Tensor, positive: Tensor) -> Tensor:
         places, visibility = self.head.points(outputs)

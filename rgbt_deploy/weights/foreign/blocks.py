@@ -4,12 +4,13 @@ from typing import Any
 
 from torch import nn
 
-from rgbt_deploy.nn import blocks, heads, joins, pgi, query_head
+from rgbt_deploy.nn import attention, blocks, heads, joins, pgi, query_head
 from rgbt_deploy.nn.families import (
     ppyoloe,
     rtdetr,
     yolo11,
     yolo12,
+    yolo26,
     yolov3,
     yolov3_tiny,
     yolov4,
@@ -21,6 +22,7 @@ from rgbt_deploy.nn.families import (
     yolov9,
     yolov10,
 )
+from rgbt_deploy.nn.tasks.classify import Classify
 from rgbt_deploy.nn.tasks.pose import Pose
 from rgbt_deploy.nn.tasks.segment import Segment
 from rgbt_deploy.weights.foreign.stored import Reader, Stored, count, flag, rows
@@ -30,6 +32,10 @@ from rgbt_deploy.weights.unpickle import Stub
 def _width(part: str) -> dict[str, Reader]:
     """Of a block that is as wide as this convolution."""
     return {"width": rows(f"{part}.conv.weight")}
+
+
+def _has_attention(layer: Stub) -> bool:
+    return "m.0.1.attn" in layer
 
 
 _UNITS = {"repeats": count("m"), "residual": flag("m.0.add")}
@@ -47,8 +53,18 @@ _SHARED = {
             "expansion": lambda layer: len(layer["cv1.conv.weight"]) / 2 / len(layer["cv2.conv.weight"]),
             "residual": lambda layer: bool(layer["m.0.m.0.add" if "m.0.cv3" in layer else "m.0.add"]),
         },
+        fits=lambda layer: not _has_attention(layer),
     ),
-    blocks.SPPF: Stored(("SPPF",), _width("cv2")),
+    blocks.SPPF: Stored(
+        ("SPPF",),
+        {
+            **_width("cv2"),
+            "linear": lambda layer: layer["cv1.act"].kind == "Identity",
+            "residual": lambda layer: bool(layer.state.get("add")),
+        },
+        settings=lambda *_: {"n": 3},
+    ),
+    attention.AttentionBlock: Stored(settings=lambda *_: {"add": True}),
     blocks.Pool: Stored(("MaxPool2d",)),
     blocks.ZeroConv: Stored(("ZeroConv2d",), {"width": rows("weight")}),
     blocks.Add: Stored(("ADD",), {"gain": lambda layer: float(layer["a"])}),
@@ -60,6 +76,7 @@ _FAMILIES = {
         ("A2C2f",), {**_width("cv2"), "repeats": count("m"), "gain": lambda layer: layer["gamma"] is not None}
     ),
     yolo12.AreaBlock: Stored(names={"ffn": "mlp"}),
+    yolo26.AttentiveStage: Stored(("C3k2",), {**_width("cv2"), "repeats": count("m")}, fits=_has_attention),
     yolov3.Bottlenecks: Stored(("Sequential",), {**_width("0.cv2"), "repeats": count("")}),
     yolov3_tiny.PadEnd: Stored(("ZeroPad2d",)),
     yolov4.BottleneckCSP: Stored(("BottleneckCSP",), _width("cv4") | _UNITS),
@@ -114,11 +131,13 @@ _FAMILIES = {
 _HEAD_OPTIONS: dict[str, Reader] = {
     "class_width": lambda layer: int(layer["cv3.0.2.weight"].shape[1]),
     "separable": lambda layer: layer["cv3.0.0"].kind == "Sequential",
+    "direct": lambda layer: len(layer["cv2.0.2.weight"]) == 4,
 }
 _HEAD_NAMES = {"box": "cv2", "cls": "cv3", "bins": "dfl.conv.weight"}
 
 _HEADS = {
-    heads.Detect: Stored(("Detect",), _HEAD_OPTIONS, _HEAD_NAMES),
+    heads.Detect: Stored(("Detect",), _HEAD_OPTIONS, _HEAD_NAMES, unused=("one2one_cv2", "one2one_cv3")),
+    Classify: Stored(("Classify",)),
     yolov10.OneToOne: Stored(
         ("v10Detect",),
         _HEAD_OPTIONS,

@@ -6,17 +6,14 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from rgbt_deploy.nn.activations import ACTIVATIONS
 from rgbt_deploy.nn.blocks import Conv
 from rgbt_deploy.weights.foreign.blocks import stored_form
-from rgbt_deploy.weights.unpickle import Stub
+from rgbt_deploy.weights.unpickle import Stub, Unsupported
 
 _SAME_AS = {"Swish": "SiLU", "NonDynamicallyQuantizableLinear": "Linear"}
 _PLAIN = bool | int | float | str | tuple | list
 _NO_EFFECT = {"training", "inplace", "momentum", "p"}  # on inference
-
-
-class Unsupported(ValueError):
-    """The checkpoint is sound, but holds something that we do not build."""
 
 
 def _own_tensors(layer: Stub) -> dict[str, Tensor]:
@@ -41,15 +38,26 @@ def _check_settings(ours: nn.Module, theirs: Stub, names: Mapping[str, str], pat
         raise Unsupported(f"{path} has {len(theirs.children)} parts where {len(ours._modules)} are expected")
     for name, value in {**vars(ours), **stored_form(type(ours)).settings(ours, theirs, path)}.items():
         stored = theirs.state.get(names.get(name, name))
-        compared = name[0] != "_" and name not in _NO_EFFECT and isinstance(value, _PLAIN)
+        absorbed = name == "eps" and isinstance(ours, nn.BatchNorm2d)
+        compared = name[0] != "_" and name not in _NO_EFFECT and isinstance(value, _PLAIN) and not absorbed
         if compared and isinstance(stored, _PLAIN) and stored != value:
             raise Unsupported(f"{path} has {name} {stored} where {value} is expected")
 
 
-class _Reading:
+def _activation(theirs: Stub, path: str) -> list[Any]:
+    kind = _SAME_AS.get(theirs.kind, theirs.kind)
+    if kind not in ACTIVATIONS:
+        raise Unsupported(f"{path} is a {kind}. The activations that are read are: {', '.join(ACTIVATIONS)}")
+    return [kind, theirs["negative_slope"]] if kind == "LeakyReLU" else [kind]
+
+
+class LayerReader:
+    """What has been read of a checkpoint, by our names."""
+
     def __init__(self) -> None:
         self.state: dict[str, Tensor] = {}
         self.used: set[int] = set()
+        self.activations: dict[str, list[Any]] = {}  # those that are not ours
 
     def take(self, theirs: Stub, stored: str, path: str) -> Any:
         if stored not in theirs:
@@ -61,12 +69,18 @@ class _Reading:
         """`given_names` are those that the blocks around this one have for its parts."""
         form = stored_form(type(ours))
         names = {**form.names, **given_names}
+        if path.endswith(".act") and _SAME_AS.get(theirs.kind, theirs.kind) != type(ours).__name__:
+            self.activations[path] = _activation(theirs, path)
+            ours = ACTIVATIONS[self.activations[path][0]](*self.activations[path][1:])
         _check_settings(ours, theirs, names, path)
         for name, tensor in [*ours.named_parameters(recurse=False), *ours.named_buffers(recurse=False)]:
             found = self.take(theirs, names.get(name, name), path)
             if found.squeeze().shape != tensor.squeeze().shape:
                 raise Unsupported(f"{path}.{name} has shape {(*found.shape,)} where {(*tensor.shape,)} is expected")
             self.state[f"{path}.{name}"] = found.reshape(tensor.shape)
+        if isinstance(ours, nn.BatchNorm2d):  # only the sum of the variance and eps counts
+            variance = f"{path}.running_var"
+            self.state[variance] = self.state[variance].float() + (theirs.state.get("eps", ours.eps) - ours.eps)
         folded = isinstance(ours, Conv) and "bn" not in theirs
         for name, child in ours.named_children():
             if not (folded and name == "bn"):
@@ -86,11 +100,8 @@ class _Reading:
         name = "bias" if folded else "running_mean"
         self.state[f"{path}.{name}"] = bias if folded else self.state[f"{path}.{name}"].float() - bias
 
-
-def tensors(ours: nn.Module, theirs: Stub, path: str) -> dict[str, Tensor]:
-    """The state of `ours`, whose name is `path`, from its counterpart."""
-    reading = _Reading()
-    reading.read(ours, theirs, path, {})
-    if extra := [name for name, tensor in all_tensors(theirs) if id(tensor) not in reading.used]:
-        raise Unsupported(f"{path} ({theirs.kind}) has the extra tensors {', '.join(extra[:5])}")
-    return reading.state
+    def read_layer(self, ours: nn.Module, theirs: Stub, path: str) -> None:
+        self.used.clear()
+        self.read(ours, theirs, path, {})
+        if extra := [name for name, tensor in all_tensors(theirs) if id(tensor) not in self.used]:
+            raise Unsupported(f"{path} ({theirs.kind}) has the extra tensors {', '.join(extra[:5])}")

@@ -17,6 +17,7 @@ class Stored:
     # is for a part of a part, and its path starts from that part's counterpart.
     names: Mapping[str, str] = field(default_factory=dict)
     unused: tuple[str, ...] = ()  # paths of tensors that are stored but never run
+    fits: Callable[[Stub], bool] = lambda layer: True  # where one class there is several blocks here
     # From our block, its counterpart and its name, the further attributes that the counterpart must agree with.
     settings: Callable[[Any, Stub, str], Mapping[str, Any]] = lambda ours, theirs, path: {}
 
