@@ -65,14 +65,14 @@ def benchmark(
     **engine_options: Any,
 ) -> dict[str, Any]:
     """Time a model back to back, then paced at `fps`. With no frames, a generated scene of its own size is used."""
-    rgb, ir = check_pair(rgb, ir)  # files are decoded once, outside the timing
     started = perf_counter()
     with _gpu_memory(device) as gpu_megabytes, RGBTEngine(path, device=device, **engine_options) as engine:
         generated = rgb is None and ir is None
         spec = engine.spec
         machine = Machine(engine.device)
-        if generated:
-            rgb, ir = _generated_frames(spec)
+        decoding = perf_counter()
+        rgb, ir = _generated_frames(spec) if generated else check_pair(rgb, ir, raw_counts=spec.takes_raw_counts)
+        started += perf_counter() - decoding  # files are decoded once, outside the timing
         found = engine.infer(rgb, ir)
         load_seconds = perf_counter() - started
 

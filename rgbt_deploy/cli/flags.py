@@ -15,6 +15,14 @@ DATA_HELP = "A data.yaml, or a dataset's folder as it was downloaded."
 
 Device = Annotated[str, Option(help="auto, cpu, cuda or cuda:N.")]
 ImageSize = Annotated[list[int] | None, Option("--imgsz", metavar="H W", help="Height and width, or a long side.")]
+IrBits = Annotated[
+    int | None, Option(help="8: a camera's or a radiometric JPEG's picture. 16: its raw counts, which is the default.")
+]
+_PairBy = Annotated[
+    list[str] | None,
+    Option(metavar="WORD WORD | FILE", help="Your words for visible and thermal in files' names, or a list of pairs."),
+]
+_Crop = Annotated[list[int] | None, Option(metavar="X Y W H", help="The part of each frame that holds this view.")]
 _Conf = Annotated[float, Option(help="The lowest score to keep.")]
 _MultiLabel = Annotated[bool, Option(help="Keep every class of a box that passes --conf, and not only its best.")]
 _Rate = Annotated[float | None, Option(help="Frames per second, of a video with no timestamps, like raw H.264.")]
@@ -36,9 +44,11 @@ class FrameFlags(Flags):
 
     rig: Annotated[str | None, Option(help="A rig.json, or same-view if both frames cover one view.")] = None
     thermal_range: Annotated[
-        list[int] | None, Option(metavar="LOW HIGH", help="Map these 16-bit counts to black and white in every frame.")
+        list[float] | None,
+        Option(metavar="LOW HIGH", help="Map these counts, or a float frame's degrees, to black and white."),
     ] = None
     invert: Annotated[bool | None, Option(help="The thermal camera is black-hot. Default: as the model says.")] = None
+    ir_bits: IrBits = None
     modality: Annotated[
         str | None, Option(help="ir, if a foreign 3-channel checkpoint was trained on thermal frames.")
     ] = None
@@ -48,12 +58,13 @@ class FrameFlags(Flags):
         if self.thermal_range:
             if len(self.thermal_range) != 2:
                 raise InputError(
-                    f"--thermal-range has {len(self.thermal_range)} values. "
-                    "Pass two counts, like --thermal-range 7000 9000."
+                    f"--thermal-range has {len(self.thermal_range)} values. Pass two, like --thermal-range 7000 9000."
                 )
             thermal = {"mode": "fixed", "low": self.thermal_range[0], "high": self.thermal_range[1]}
         if self.invert is not None:
             thermal["invert"] = self.invert
+        if self.ir_bits is not None:
+            thermal["ir_bits"] = self.ir_bits
         return {"rig": self.rig, "thermal": thermal or None, "modality": self.modality}
 
 
@@ -93,9 +104,10 @@ class ScoringFlags(SelectionFlags):
 
 
 @dataclass
-class LabelFlags(Flags):
-    title = "Labels"
+class DatasetFlags(Flags):
+    title = "Dataset"
 
+    pair_by: _PairBy = None
     labels: Annotated[str | None, Option(help="The folder or COCO file of labels, where there are several.")] = None
     labels_on: Annotated[str | None, Option(help="visible or thermal: the camera that the labels were drawn on.")] = (
         None
@@ -104,8 +116,11 @@ class LabelFlags(Flags):
 
 @dataclass
 class SourceFlags(Flags):
-    title = "Videos and cameras"
+    title = "Sources"
 
+    pair_by: _PairBy = None
+    rgb_crop: _Crop = None
+    ir_crop: _Crop = None
     tolerance: Annotated[float, Option(help="The most seconds that a pair's frames may be apart.")] = 0.05
     offset: Annotated[float, Option(help="Seconds to add to the thermal frames' times.")] = 0
     timeout: Annotated[float, Option(help="Give up after this many seconds without a live pair; inf never does.")] = 30
@@ -113,14 +128,11 @@ class SourceFlags(Flags):
         bool | None, Option(help="Take a repeating live thermal frame for a frozen one. Default: unless on a network.")
     ] = None
     check_swap: Annotated[bool, Option(help="Stop if the two sources are plainly the wrong way round.")] = True
-    ir_bits: Annotated[int | None, Option(help="8 or 16. Default: 16 from a camera, else what the source holds.")] = (
-        None
-    )
     rgb_rate: _Rate = None
     ir_rate: _Rate = None
     rgb_size: _CameraSize = None
     ir_size: _CameraSize = None
 
     def keywords(self) -> dict[str, Any]:
-        sizes = {"rgb_size": tuple(self.rgb_size or ()) or None, "ir_size": tuple(self.ir_size or ()) or None}
-        return {**super().keywords(), **sizes}
+        lists = ("pair_by", "rgb_crop", "ir_crop", "rgb_size", "ir_size")
+        return super().keywords() | {name: tuple(getattr(self, name) or ()) or None for name in lists}

@@ -37,7 +37,8 @@ def command(
         source_for(engine, rgb, ir, **source_flags.keywords()) as source,
     ):
         names = [name for name in (rgb, ir) if name]
-        outputs = open_outputs(source, output, json, labels, names, [engine.path, engine_flags.rig])
+        read = [engine.path, engine_flags.rig, *(source_flags.pair_by or ())]
+        outputs = open_outputs(source, output, json, labels, names, read)
         results = detect(engine, source, **selection.keywords())
         if features is not None:
             results = map(with_features(engine, features, output, engine_flags.modality), results)

@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Option
 
 from rgbt_deploy.cli import common
-from rgbt_deploy.cli.flags import IR_HELP, RGB_HELP, SourceFlags
+from rgbt_deploy.cli.flags import IR_HELP, RGB_HELP, IrBits, SourceFlags
 from rgbt_deploy.errors import InputError
 from rgbt_deploy.files import guard_outputs
 
@@ -15,13 +15,14 @@ Calibration = Annotated[Path | None, Option(help="This camera's OpenCV calibrati
 
 def command(
     *,
-    rgb: Annotated[str, Option(help=RGB_HELP)],
-    ir: Annotated[str, Option(help=IR_HELP)],
+    rgb: Annotated[str | None, Option(help=RGB_HELP)] = None,
+    ir: Annotated[str | None, Option(help=IR_HELP)] = None,
     points: Annotated[Path | None, Option(help="Matched points, one a line: rgb_x, rgb_y, ir_x, ir_y.")] = None,
     output: Annotated[Path, Option(help="The rig file. The overlay goes beside it.")] = Path("rig.json"),
     rgb_lens: Calibration = None,
     ir_lens: Calibration = None,
     pairs: Annotated[int, Option(help="How many pairs to use, spread over the source.")] = 10,
+    ir_bits: IrBits = None,
     source_flags: SourceFlags,
 ) -> None:
     """Measure how the thermal camera lines up with the visible one, from the frames alone or from matched points."""
@@ -31,8 +32,9 @@ def command(
     if output.suffix.lower() != ".json":
         raise InputError(f"--output is {output}. Name a .json file, like rig.json.")
     overlay = output.with_name(f"{output.stem}_overlay.png")
-    guard_outputs([output, overlay], [rgb, ir, points, rgb_lens, ir_lens])
-    result = register(rgb, ir, points, rgb_lens=rgb_lens, ir_lens=ir_lens, pairs=pairs, **source_flags.keywords())
+    guard_outputs([output, overlay], [rgb, ir, points, rgb_lens, ir_lens, *(source_flags.pair_by or ())])
+    options = source_flags.keywords()
+    result = register(rgb, ir, points, rgb_lens=rgb_lens, ir_lens=ir_lens, pairs=pairs, ir_bits=ir_bits, **options)
     write_image(overlay, result.overlay())
     result.rig.save(output)
     print(f"{result.summary}\nWrote {output}. Check {overlay}: its yellow thermal edges should follow the outlines.")

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from rgbt_deploy.cli import common
-from rgbt_deploy.cli.flags import DATA_HELP, Device, FrameFlags, LabelFlags
+from rgbt_deploy.cli.flags import DATA_HELP, DatasetFlags, Device, FrameFlags
 from rgbt_deploy.errors import InputError
 
 
@@ -29,7 +29,7 @@ def command(
     output: Annotated[Path | None, Option(help="The run's folder. Default: a new runs/trainN.")] = None,
     device: Device = "auto",
     canvas: Annotated[str | None, Option(help="Whose view the model sees: visible, thermal or overlap.")] = None,
-    label_flags: LabelFlags,
+    dataset_flags: DatasetFlags,
     frame_flags: FrameFlags,
 ) -> None:
     """Train a detector on pairs of visible and thermal frames."""
@@ -51,7 +51,7 @@ def command(
         "seed": seed,
         "lr": lr,
     }
-    flags |= {"imgsz": imgsz or None, "canvas": canvas, **label_flags.keywords(), **frame_flags.keywords()}
+    flags |= {"imgsz": imgsz or None, "canvas": canvas, **dataset_flags.keywords(), **frame_flags.keywords()}
     chosen |= {name: value for name, value in flags.items() if value is not None}
     train(config=config, output=output, resume=run or resume, device=device, **chosen)
 

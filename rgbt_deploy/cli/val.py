@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 from rgbt_deploy.cli import common
-from rgbt_deploy.cli.flags import DATA_HELP, MODEL_HELP, EngineFlags, LabelFlags, ScoringFlags
+from rgbt_deploy.cli.flags import DATA_HELP, MODEL_HELP, DatasetFlags, EngineFlags, ScoringFlags
 
 if TYPE_CHECKING:
     from rgbt_deploy.evaluation.metrics import Scores
@@ -39,7 +39,7 @@ def command(
     reasonable: Annotated[bool, Option("--reasonable", help="Count only KAIST's reasonable subset.")] = False,
     without: Annotated[str | None, Option(help="rgb or ir: measure with that sensor lost.")] = None,
     shift: Annotated[int, Option(help="Move the thermal frames right by so many pixels.")] = 0,
-    label_flags: LabelFlags,
+    dataset_flags: DatasetFlags,
     selection: ScoringFlags,
     engine_flags: EngineFlags,
 ) -> None:
@@ -57,7 +57,7 @@ def command(
         shift=shift,
         progress=sys.stdout.isatty(),
         outputs=[json, output and output / "pr.png"],
-        **label_flags.keywords(),
+        **dataset_flags.keywords(),
         **selection.keywords(),
         **engine_flags.keywords(),
     )

@@ -1,13 +1,14 @@
 """From the label files that fit a pair to one checked array of boxes."""
 
+from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
 
 from rgbt_deploy.data.config import Config
+from rgbt_deploy.data.formats.base import MAX_BOXES, Labels
 from rgbt_deploy.data.headers import SizeReader
-from rgbt_deploy.data.labels import MAX_BOXES, Labels
-from rgbt_deploy.data.matching import LabelIndex
+from rgbt_deploy.data.matching import LabelIndex, Match
 from rgbt_deploy.data.naming import Naming
 from rgbt_deploy.data.samples import SAY_WHICH_CAMERA, Sample
 from rgbt_deploy.data.task_labels import TaskReader
@@ -30,16 +31,18 @@ class Annotator:
         self._config = config
         self._index = index
         self._reasonable = reasonable
-        self._rgb_sizes = SizeReader()
-        self._ir_sizes = SizeReader()
+        self._rgb_sizes = SizeReader("rgb")
+        self._ir_sizes = SizeReader("ir")
         self._owners: dict[int | str, str] = {}
         self.files: set[str] = set()  # the label files that were used
-        self.coco_images = 0  # that a frame was found for
+        self.coco_images = Counter[str]()  # that a frame was found for, by file
         self.relative = False  # whether YOLO text was met
-        self.empty_boxes = self.skipped_boxes = 0
+        self.empty_boxes = 0
+        self.skipped_boxes = 0
+        self.boxless_objects = 0
 
-    def _camera(self, labels: Labels, sizes: dict[str, Size]) -> str:
-        stated = self._config.labels_on
+    def _camera(self, labels: Labels, named_for: str | None, sizes: dict[str, Size]) -> str:
+        stated = named_for or self._config.labels_on
         fitting = [name for name, size in sizes.items() if labels.size in (None, size) and stated in (None, name)]
         if not fitting:
             raise DataError(
@@ -90,40 +93,53 @@ class Annotator:
                 shapes.append(box.shape and box.shape.at(box.shape.points[:, :2] * (across, down)))
         return np.array(rows, np.float32).reshape(-1, LABEL_COLUMNS), tuple(shapes if self._task.shape_reader else ())
 
-    def _of_stated_camera(self, found: list[Labels]) -> list[Labels]:
+    def _of_stated_camera(self, matches: list[Match]) -> list[Match]:
         """Where each camera has its own labels, those of the one that the user named."""
-        if len(found) < 2 or not self._config.labels_on:
-            return found
-        counts = [self._config.words.sensors(labels.file).count(self._config.labels_on) for labels in found]
-        return [labels for labels, count in zip(found, counts) if count == max(counts)]
+        stated = self._config.labels_on
+        if len(matches) < 2 or not stated:
+            return matches
+        matches = [match for match in matches if match.camera == stated] or matches
+        counts = [self._config.words.sensors(match.file).count(stated) for match in matches]
+        return [match for match, count in zip(matches, counts) if count == max(counts)]
+
+    def _claim(self, match: Match, rgb: str) -> None:
+        in_coco = isinstance(match.source, Labels)
+        owner = self._owners.setdefault(id(match.source) if in_coco else match.file, rgb)
+        if owner != rgb:
+            raise DataError(f"{match.file} fits both {owner} and {rgb}. Give the labels the frames' folders")
+        if in_coco:
+            self.coco_images[match.file] += 1
+
+    def _labels(self, rgb: str, ir: str, sizes: dict[str, Size]) -> list[tuple[Labels, str]]:
+        """What each file in use says of the pair, and on which camera's frame."""
+        if not self._task.has_boxes:
+            camera = self._config.labels_on or "rgb"
+            return [(self.reader.whole_pair(rgb, sizes[camera]), camera)]
+        matches = self._index.find(rgb, ir)
+        for match in matches:
+            self._claim(match, rgb)
+        found = []
+        for match in self._of_stated_camera(matches):
+            labels = self.reader.read(match.source)
+            found.append((labels, self._camera(labels, match.camera, sizes)))
+        return found
 
     def sample(self, rgb: str, ir: str) -> tuple[Sample, bool]:
         """The pair with its labels, and whether any file gave some."""
         sizes = {"rgb": self._rgb_sizes.size(rgb), "ir": self._ir_sizes.size(ir)}
-        sources = self._index.find(rgb)
-        found = []
-        if not self._task.has_boxes:
-            found = [self.reader.whole_pair(rgb, sizes[self._config.labels_on or "rgb"])]
-            sources = []
-        for source in sources:
-            labels = self.reader.read(source)
-            found.append(labels)
-            if (owner := self._owners.setdefault(source if isinstance(source, str) else id(source), rgb)) != rgb:
-                raise DataError(f"{labels.file} fits both {owner} and {rgb}. Give the labels the frames' folders")
-        labelled = bool(found)
-        found = self._of_stated_camera(found) or [Labels("", [])]
-        camera = self._camera(found[0], sizes)
-        rows, shapes = self._rows(found[0], sizes[camera])
-        for other in found[1:]:
-            if not _agree(rows, self._rows(other, sizes[self._camera(other, sizes)])[0]):
+        found = self._labels(rgb, ir, sizes)
+        first, camera = found[0] if found else (Labels("", []), self._config.labels_on or "rgb")
+        rows, shapes = self._rows(first, sizes[camera])
+        for other, other_camera in found[1:]:
+            if not _agree(rows, self._rows(other, sizes[other_camera])[0]):
                 raise DataError(
-                    f"{found[0].file} and {other.file} give different labels for {rgb}. Say which to use with "
+                    f"{first.file} and {other.file} give different labels for {rgb}. Say which to use with "
                     "--labels (`labels:` in data.yaml), or with --labels-on if there is one set for each camera"
                 )
-        self.relative |= found[0].relative
-        self.files.update(labels.file for labels in found)
-        self.coco_images += sum(isinstance(source, Labels) for source in sources)
-        return Sample(rgb, ir, sizes["rgb"], sizes["ir"], rows, camera, shapes), labelled
+        self.relative |= first.relative
+        self.boxless_objects += first.boxless
+        self.files.update(labels.file for labels, _ in found)
+        return Sample(rgb, ir, sizes["rgb"], sizes["ir"], rows, camera, shapes), bool(found)
 
     def classes(self) -> dict[str, int]:
         """The dataset's classes in order, with its own numbers for them."""

@@ -1,21 +1,26 @@
 """data.yaml: where a dataset's parts are, and what cannot be seen from its files."""
 
-import os
+import re
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from rgbt_deploy.data.paths import base_of, existing_path, joined, not_found, project_folders
 from rgbt_deploy.data.text import read_yaml
 from rgbt_deploy.errors import DataError, InputError
-from rgbt_deploy.frames.pairing import Words
+from rgbt_deploy.frames.names import THERMAL, VISIBLE, Words
+from rgbt_deploy.frames.pair_list import ADAS_MAP
+from rgbt_deploy.frames.pairing import Pairing, pairing_by
 from rgbt_deploy.spec.model import MAX_CLASSES, Keypoints
 from rgbt_deploy.spec.rig import SAME_VIEW
 from rgbt_deploy.typos import likely_meant
 
 SPLITS = ("train", "val", "test")
 CAMERAS = {"visible": "rgb", "rgb": "rgb", "thermal": "ir", "ir": "ir"}
-_ALIASES = {"valid": "val", "validation": "val", "pairs_rgb_ir": "pairs"}
-_KEYS = ("path", *SPLITS, *(f"{split}_ir" for split in SPLITS), "names", "nc", "pairs", "labels", "labels_on", "rig")
+_ALIASES = {"pairs_rgb_ir": "pairs", "pair_by": "pairs"}
+_SPLIT_WORDS = {"train": "train", "val": "val", "valid": "val", "validation": "val", "test": "test"}
+_SPLIT_KEYS = (*SPLITS, *(f"{split}_ir" for split in SPLITS))
+_KEYS = ("path", *_SPLIT_KEYS, "names", "nc", "pairs", "labels", "labels_on", "rig")
 _KEYS += ("ignore", "skip", "kpt_shape", "flip_idx", "check_swap")
 
 
@@ -24,8 +29,9 @@ class Config:
     file: Path  # the data.yaml, or the folder if there is none
     root: Path
     entries: dict[str, list[Path]] = field(default_factory=dict)  # folders and lists of frames, by split
-    thermal: dict[str, list[Path]] = field(default_factory=dict)  # the folders that go with those
-    words: Words = field(default_factory=Words)
+    thermal: dict[str, list[Path]] = field(default_factory=dict)  # those that go with them, if they are stated
+    absent: dict[str, DataError] = field(default_factory=dict)  # splits whose paths lead nowhere
+    pairing: Pairing = field(default_factory=Pairing)
     names: list[str] | None = None
     labels: list[Path] = field(default_factory=list)
     labels_on: str | None = None
@@ -36,26 +42,15 @@ class Config:
     check_swap: bool = True
     other_keys: list[str] = field(default_factory=list)
 
+    @property
+    def words(self) -> Words:
+        return self.pairing.words
+
 
 def as_camera(value: object) -> str:
     if str(value).lower() not in CAMERAS:
         raise DataError(f"labels_on is {value!r}. Say visible or thermal: the camera that the labels were drawn on.")
     return CAMERAS[str(value).lower()]
-
-
-def existing_path(text: str, bases: list[Path], what: str) -> Path:
-    """An existing path, as it is written on any system, below the first base that has it."""
-    tried = []
-    try:
-        given = Path(text.replace("\\", "/")).expanduser()
-        for base in bases:
-            path = Path(os.path.normpath(base.absolute() / given))
-            tried.append(path)
-            if path.exists():
-                return path
-    except (OSError, RuntimeError):
-        pass
-    raise DataError(f"{what} is {text!r}, but there is no {tried[0] if tried else 'such path'}. Correct the path.")
 
 
 def _texts(content: dict[str, Any], key: str, file: Path) -> list[str]:
@@ -99,44 +94,98 @@ def _keypoints(content: dict[str, Any], file: Path) -> Keypoints | None:
         raise DataError(f"{file}: {error}") from error
 
 
-def read_config(data: Path) -> Config:
-    if data.is_dir():
-        if not (found := sorted(data.glob("[Dd][Aa][Tt][Aa].[Yy]*[Ll]"))):  # data.yaml or data.yml, in any case
-            return Config(data, data)
-        data = found[0]
+def _own_key(written: str) -> str:
+    """Ours for another project's key. They put a split and a sensor in either order, or number the thermal one."""
+    key = written.lower()
+    words = re.split(r"[-_]|(?=2$)", key)
+    splits = [_SPLIT_WORDS[word] for word in words if word in _SPLIT_WORDS]
+    others = [word for word in words if word not in _SPLIT_WORDS]
+    if len(splits) == 1 and len(others) <= 1:
+        if not others or others[0] in VISIBLE:
+            return splits[0]
+        if others[0] in (*THERMAL, "2"):
+            return f"{splits[0]}_ir"
+    return _ALIASES.get(key, key)
+
+
+def _content(file: Path) -> dict[str, Any]:
     content: dict[str, Any] = {}
-    for written, value in read_yaml(data).items():
-        key = _ALIASES.get(written.lower(), written.lower())
+    for written, value in read_yaml(file).items():
+        key = _own_key(written)
         if content.setdefault(key, value) != value:
-            raise DataError(f"{data}: {written} is another name for {key}, which is given too. Keep one.")
+            raise DataError(f"{file}: {written} is another name for {key}, which is given too. Keep one.")
     for key in content.keys() - _KEYS:  # other tools add keys of their own, so only a likely typo is an error
         if meant := likely_meant(key, _KEYS):
-            raise DataError(f"{data}: there is no key {key}. Write {meant}, or remove it.")
+            raise DataError(f"{file}: there is no key {key}. Write {meant}, or remove it.")
+    return content
+
+
+def _root_and_splits(content: dict[str, Any], file: Path) -> tuple[Path, dict[str, list[str]]]:
+    """The dataset's folder, and each split key's paths from there."""
+    given = {key: _texts(content, key, file) for key in _SPLIT_KEYS}
+    if stated := _texts(content, "path", file):
+        return existing_path(stated[0], [file.parent, Path()], f"{file}: path", project_folders(file)), given
+
+    def base(paths: dict[str, list[str]], projects: list[Path]) -> Path | None:
+        texts = [text for texts in paths.values() for text in texts]
+        return base_of(texts, [file.parent], projects, f"{file}: a split's path")
+
+    # Roboflow writes ../train for ./train
+    as_roboflow_means = {key: [text.removeprefix("../") for text in texts] for key, texts in given.items()}
+    if ("roboflow" in content or not base(given, [])) and base(as_roboflow_means, []):
+        return file.parent, as_roboflow_means
+    return base(given, project_folders(file)) or file.parent, given
+
+
+def _add_split(config: Config, split: str, visible: list[str], thermal: list[str]) -> None:
+    if thermal and len(thermal) != len(visible):
+        raise DataError(f"{config.file}: {split}_ir must name one folder or list for each of {split}.")
+    for key, texts in ((split, visible), (f"{split}_ir", thermal)):
+        for text in texts:
+            if not base_of([text], [config.root], (), key):
+                config.absent[split] = not_found(text, config.root, f"{config.file}: {key}")
+                return
+    if visible:
+        config.entries[split] = [joined(config.root, text) for text in visible]
+        config.thermal[split] = [joined(config.root, text) for text in thermal]
+
+
+def _from_yaml(file: Path) -> Config:
+    content = _content(file)
+    root, splits = _root_and_splits(content, file)
 
     def paths(key: str, bases: list[Path]) -> list[Path]:
-        return [existing_path(text, bases, f"{data}: {key}") for text in _texts(content, key, data)]
+        return [existing_path(text, bases, f"{file}: {key}") for text in _texts(content, key, file)]
 
-    root = (paths("path", [data.parent, Path()]) or [data.parent])[0]
-    config = Config(data, root, names=_names(content, data), labels=paths("labels", [root]))
-    config.ignore = _texts(content, "ignore", data)
-    config.skip = _texts(content, "skip", data)
-    config.keypoints = _keypoints(content, data)
+    config = Config(file, root, names=_names(content, file), labels=paths("labels", [root, file.parent]))
+    config.ignore = _texts(content, "ignore", file)
+    config.skip = _texts(content, "skip", file)
+    config.keypoints = _keypoints(content, file)
     config.other_keys = sorted(content.keys() - _KEYS)
     config.check_swap = str(content.get("check_swap")).lower() not in ("false", "no", "off")
     for split in SPLITS:
-        entries = paths(split, [root])
-        thermal = paths(f"{split}_ir", [root])
-        if thermal and (len(thermal) != len(entries) or not all(map(Path.is_dir, entries + thermal))):
-            raise DataError(f"{data}: {split}_ir must name one folder for each folder of {split}.")
-        if entries:
-            config.entries[split] = entries
-            config.thermal[split] = thermal
-    if words := _texts(content, "pairs", data):
-        if len({word.lower() for word in words}) != 2 or len(words) != 2 or any(config.thermal.values()):
-            raise DataError(f"{data}: pairs needs two different words, like [visible, infrared], and no *_ir keys.")
-        config.words = Words([words[0].strip("-_/")], [words[1].strip("-_/")])
+        _add_split(config, split, splits[split], splits[f"{split}_ir"])
+    if config.absent and not config.entries:
+        raise next(iter(config.absent.values()))
+
+    pairs = _texts(content, "pairs", file)
+    try:
+        config.pairing = pairing_by(paths("pairs", [root, file.parent]) if len(pairs) == 1 else pairs)
+    except DataError as error:
+        raise DataError(f"{file}: pairs needs two different words, or a file that lists them. {error}") from error
     if "labels_on" in content:
-        config.labels_on = as_camera(" ".join(_texts(content, "labels_on", data)))
-    if "rig" in content:
-        config.rig = SAME_VIEW if content["rig"] == SAME_VIEW else "".join(map(str, paths("rig", [data.parent, root])))
+        config.labels_on = as_camera(" ".join(_texts(content, "labels_on", file)))
+    if content.get("rig") == SAME_VIEW:
+        config.rig = SAME_VIEW
+    elif "rig" in content:
+        config.rig = "".join(map(str, paths("rig", [file.parent, root])))
+    return config
+
+
+def read_config(data: Path) -> Config:
+    """From a data.yaml, or a folder that may hold one."""
+    files = sorted(data.glob("[Dd][Aa][Tt][Aa].[Yy]*[Ll]")) if data.is_dir() else [data]  # .yaml or .yml, in any case
+    config = _from_yaml(files[0]) if files else Config(data, data)
+    if not config.pairing.file and (config.root / ADAS_MAP).is_file():
+        config.pairing = pairing_by(config.root / ADAS_MAP)
     return config

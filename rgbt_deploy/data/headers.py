@@ -1,4 +1,4 @@
-"""Frames' sizes, and whether their files are whole, without decoding them."""
+"""Frames' sizes, and whether their files are whole and of a pixel type that we read, without decoding them."""
 
 import mmap
 import os
@@ -10,12 +10,17 @@ from rgbt_deploy.spec.sizes import MAX_FRAME_SIDE, MAX_PIXELS, Size
 
 _HEAD = 4096  # bytes: usually enough for the header
 _TAIL = 16  # and for the mark that ends a PNG or JPEG
+_PIXEL_TYPES = {
+    "rgb": (("uint8",), "Save visible frames with 8 bits, and check that the sensors are not swapped"),
+    "ir": (("uint8", "uint16", "float32", "float64"), "Save thermal frames as uint8, uint16 or float32"),
+}
 
 
 class SizeReader:
     """One camera's files mostly start with the same bytes, which are far quicker to compare than to parse."""
 
-    def __init__(self) -> None:
+    def __init__(self, sensor: str) -> None:
+        self._sensor = sensor
         self._last_start = b""
         self._last_header: Header | None = None
 
@@ -50,4 +55,7 @@ class SizeReader:
         height, width = header.size
         if height * width > MAX_PIXELS or max(height, width) > MAX_FRAME_SIDE:
             raise DataError(f"{path} is {height}x{width} (HxW). A frame has at most {MAX_PIXELS:,} pixels: shrink it.")
-        return (width, height) if header.on_its_side else (height, width)
+        pixel_types, wanted = _PIXEL_TYPES[self._sensor]
+        if header.pixels not in pixel_types:
+            raise DataError(f"{path} has pixels of {header.pixels}. {wanted}.")
+        return header.upright_size

@@ -1,22 +1,22 @@
 """What a dataset's summary tells its user: all that was passed over, and pairs that are in two splits."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import cache
 
 from rgbt_deploy.data.annotate import Annotator
 from rgbt_deploy.data.config import Config
+from rgbt_deploy.data.layout import Pairs
 from rgbt_deploy.data.matching import LabelIndex
-from rgbt_deploy.data.splits import UNSPLIT, Splits
 from rgbt_deploy.frames.images import IMAGE_SUFFIXES
-from rgbt_deploy.frames.pairing import suffix
+from rgbt_deploy.frames.names import suffix
 
 
-def leaks(splits: Splits) -> Iterator[str]:
+def leaks(splits: Mapping[str, Pairs]) -> Iterator[str]:
     real_folder = cache(os.path.realpath)
 
     def real_paths(split: str) -> set[tuple[str, str]]:
-        paths = (sample.rgb.rpartition("/") for sample in splits.get(split, ()))
+        paths = (rgb.rpartition("/") for rgb, _ in splits.get(split, ()))
         return {(real_folder(folder), name) for folder, _, name in paths}
 
     trained = real_paths("train")
@@ -33,20 +33,24 @@ def _kind(file: str) -> str:
     return "other files are passed over"
 
 
-def passed_over(
-    config: Config, splits: Splits, unused: Sequence[str], index: LabelIndex, annotator: Annotator, names: Sequence[str]
-) -> Iterator[str]:
-    if "train" in splits and (rest := splits.get(UNSPLIT)):
-        yield f"{len(rest):,} pairs are in none of the splits and are not used, for example {rest[0].rgb}."
+def passed_over(unused: Sequence[str]) -> Iterator[str]:
     kinds: dict[str, list[str]] = {}
     for file in unused:
         kinds.setdefault(_kind(file), []).append(file)
     for kind, files in kinds.items():
         yield f"{len(files):,} {kind}, for example {files[0]}."
-    if frameless := index.coco_images - annotator.coco_images:
+
+
+def left_out(
+    config: Config, index: LabelIndex, annotator: Annotator, names: Sequence[str], unused_splits: Collection[str]
+) -> Iterator[str]:
+    in_use = [file for file in index.coco_images if index.split_of_file(file) not in unused_splits]
+    if frameless := sum(index.coco_images[file] - annotator.coco_images[file] for file in in_use):
         yield f"{frameless:,} images that COCO files list are none of the frames."
     if annotator.empty_boxes:
         yield f"{annotator.empty_boxes:,} boxes have no area and are left out."
+    if annotator.boxless_objects:
+        yield f"{annotator.boxless_objects:,} objects are only a point, or have no class, and are left out."
     if annotator.skipped_boxes:
         yield f"{annotator.skipped_boxes:,} boxes are of classes in `skip`, and count as background."
     if entries := annotator.naming.unmatched(names):

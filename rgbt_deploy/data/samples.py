@@ -11,7 +11,7 @@ import numpy as np
 
 from rgbt_deploy.errors import DataError, InputError
 from rgbt_deploy.frames.geometry import Placement, place
-from rgbt_deploy.frames.images import read_image
+from rgbt_deploy.frames.images import read_image, read_thermal
 from rgbt_deploy.frames.margins import unseen_margins
 from rgbt_deploy.frames.pair import Pair, make_pair
 from rgbt_deploy.frames.shapes import convert_points
@@ -34,17 +34,17 @@ class Sample(NamedTuple):
     camera: str = "rgb"  # on whose frame the labels were drawn
     shapes: tuple[Shape | None, ...] = ()  # for segmentation and pose, one per label; an ignore region may lack it
 
-    def frames(self) -> tuple[np.ndarray, np.ndarray]:
-        """The visible frame (B, G, R) and the thermal one, at its own bit depth."""
+    def frames(self, raw_counts: bool = True) -> tuple[np.ndarray, np.ndarray]:
+        """The visible frame (B, G, R) and the thermal one. `raw_counts` is whether a radiometric JPEG gives those."""
         rgb = read_image(self.rgb)
-        ir = read_image(self.ir)
+        ir = read_thermal(self.ir) if raw_counts else read_image(self.ir)
         if (rgb.shape[:2], ir.shape[:2]) != (self.rgb_size, self.ir_size):
             raise InputError(f"{self.rgb} or its partner is not the size that its header gave. Save both as PNG.")
         return (rgb if rgb.ndim == 3 else np.dstack([rgb] * 3)), ir
 
     def pair(self, spec: ModelSpec) -> Pair:
         try:
-            return make_pair(spec, *self.frames())
+            return make_pair(spec, *self.frames(spec.takes_raw_counts))
         except InputError as error:
             raise DataError(f"{self.rgb} with {self.ir}: {error}") from error
 

@@ -15,7 +15,7 @@ from rgbt_deploy.data.samples import Dataset, Sample
 from rgbt_deploy.data.text import LARGE_FILE
 from rgbt_deploy.errors import DataError
 from rgbt_deploy.files import PathLike, check_version, read_limited, write_json
-from rgbt_deploy.frames.pairing import natural_order
+from rgbt_deploy.frames.names import natural_order
 from rgbt_deploy.tasks import task_named
 from rgbt_deploy.tasks.rows import LABEL_CLASS
 

@@ -1,12 +1,13 @@
 """Reading a pair's labels as a task needs them: boxes, boxes with shapes, or one class for the pair."""
 
 from rgbt_deploy.data.config import Config
-from rgbt_deploy.data.labels import MAX_BOXES, Labels, read_labels
+from rgbt_deploy.data.formats import OF_ONE_FRAME
+from rgbt_deploy.data.formats.base import MAX_BOXES, Labels
 from rgbt_deploy.data.naming import Naming
 from rgbt_deploy.data.splits import split_named
 from rgbt_deploy.data.text import read_lines
 from rgbt_deploy.errors import DataError
-from rgbt_deploy.frames.pairing import suffix
+from rgbt_deploy.frames.names import suffix
 from rgbt_deploy.spec.model import Keypoints
 from rgbt_deploy.spec.sizes import Size
 from rgbt_deploy.tasks.base import Task
@@ -43,7 +44,7 @@ class TaskReader:
         if isinstance(source, Labels):
             return source._replace(boxes=[self._with_shape(box, source.file) for box in source.boxes])
         if self._shapes is None:
-            return read_labels(source)
+            return OF_ONE_FRAME[suffix(source)](source, self._config.keypoints)
         if suffix(source) == ".xml":
             raise DataError(
                 f"{source} holds only boxes. To {self._task.name}, pass YOLO text or COCO JSON with --labels"

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,8 @@ from typing import Any
 import numpy as np
 
 from rgbt_deploy.data.classes import match_classes
-from rgbt_deploy.data.dataset import config_of, open_dataset
+from rgbt_deploy.data.config import SPLITS
+from rgbt_deploy.data.dataset import FOR_VALIDATION, config_of, open_dataset
 from rgbt_deploy.data.samples import Dataset, Sample
 from rgbt_deploy.data.splits import UNSPLIT, SavedSplit, trained_on, with_train_and_val
 from rgbt_deploy.errors import DataError, InputError
@@ -19,6 +21,7 @@ from rgbt_deploy.evaluation.scorer import Scorer
 from rgbt_deploy.files import PathLike, guard_outputs
 from rgbt_deploy.frames.geometry import Placement
 from rgbt_deploy.frames.pair import make_pair
+from rgbt_deploy.frames.pairing import PairBy
 from rgbt_deploy.runtime.engine import ENGINE_OPTIONS, RGBTEngine
 from rgbt_deploy.spec.model import ModelSpec
 from rgbt_deploy.spec.rig import Rig
@@ -31,7 +34,7 @@ CONF = 0.001
 
 
 def _chosen_pairs(dataset: Dataset, split: PathLike | None) -> tuple[list[Sample], str]:
-    if split == UNSPLIT or (not split and len(dataset.samples) == 1):
+    if split == UNSPLIT or (not split and len(dataset.samples) == 1 and {"val", "test"}.isdisjoint(dataset.splits)):
         return dataset.samples, "all pairs"
     name = str(split or next((name for name in ("val", "test") if name in dataset.splits), "val"))
     if name in dataset.splits:
@@ -64,6 +67,20 @@ def validation_pairs(
     if saved and split != "train" and (leak := trained_on(saved, samples)):
         title += f". The model was trained on {leak:,} of these {len(samples):,} pairs, so its scores read too high"
     return samples, title
+
+
+def _open_for(engine: RGBTEngine, data: PathLike, split: PathLike | None, options: dict[str, Any]) -> Dataset:
+    """Only the split in use is read, unless a run's split.json says which pairs that has."""
+    opened = partial(open_dataset, data, task=engine.spec.task, **options)
+    if split and split not in SPLITS:
+        return opened()
+    dataset = opened(use=[(str(split),)] if split else FOR_VALIDATION)
+    file = engine.path.with_name("split.json")
+    if not split and file.is_file() and list(dataset.splits) in (["val"], ["test"]):
+        saved = SavedSplit.read(dataset, file)
+        if saved.train or (saved.val and saved.val != dataset.samples):
+            return opened()
+    return dataset
 
 
 def _class_ids(dataset: Dataset, spec: ModelSpec) -> list[int | None]:
@@ -99,7 +116,7 @@ def _detections(
     spec = engine.spec
 
     def load(sample: Sample) -> tuple[np.ndarray, np.ndarray, Sample, Placement]:
-        rgb, ir = sample.frames()
+        rgb, ir = sample.frames(spec.takes_raw_counts)
         try:
             placement = make_pair(spec, rgb, ir).placement
         except InputError as error:
@@ -172,6 +189,7 @@ def evaluate(
     agnostic: bool = False,
     multi_label: bool = True,
     split: PathLike | None = None,
+    pair_by: PairBy | None = None,
     labels: PathLike | None = None,
     labels_on: str | None = None,
     reasonable: bool = False,
@@ -205,7 +223,8 @@ def evaluate(
         selection = checked_selection(engine.spec, conf, iou, max_det, classes, agnostic, multi_label, {})
 
         if not isinstance(data, Dataset):
-            data = open_dataset(data, labels=labels, labels_on=labels_on, reasonable=reasonable, task=engine.spec.task)
+            options = {"pair_by": pair_by, "labels": labels, "labels_on": labels_on, "reasonable": reasonable}
+            data = _open_for(engine, data, split, options)
         if any(outputs):
             read = engine.path, engine.path.with_name("split.json"), split, engine_options.get("rig")
             guard_outputs(outputs, [*read, *data.inputs()])

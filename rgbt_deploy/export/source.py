@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
-from rgbt_deploy.data.dataset import open_dataset
+from rgbt_deploy.data.dataset import FOR_TRAINING, open_dataset
 from rgbt_deploy.data.samples import Dataset
 from rgbt_deploy.errors import InputError, ModelFileError
 from rgbt_deploy.export import onnx_file
@@ -63,7 +63,7 @@ def _with_choices(spec: ModelSpec, choices: Choices) -> tuple[ModelSpec, Dataset
         raise InputError(f"--int8 is for detection, and this is a {spec.model}. Export it with --fp16 alone.")
     dataset = None
     if choices.data is not None:
-        dataset = open_dataset(choices.data, need_labels=False, task=spec.task)
+        dataset = open_dataset(choices.data, need_labels=False, task=spec.task, use=FOR_TRAINING)
     if choices.batch is not None:
         spec = replace(spec, batch=choices.batch, dynamic_batch=choices.dynamic)
     elif choices.dynamic:

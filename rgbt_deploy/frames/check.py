@@ -9,7 +9,7 @@ import numpy as np
 
 from rgbt_deploy.errors import InputError
 from rgbt_deploy.frames.device import DeviceFrame
-from rgbt_deploy.frames.images import read_image
+from rgbt_deploy.frames.images import read_image, read_thermal
 from rgbt_deploy.spec.sizes import MAX_FRAME_SIDE, MAX_PIXELS
 
 Frame = np.ndarray | DeviceFrame
@@ -34,12 +34,12 @@ def _from_pil(image: Any) -> np.ndarray:
     )
 
 
-def _load(source: Any, name: str, bgr: bool) -> tuple[Frame, bool]:
+def _load(source: Any, name: str, bgr: bool, raw_counts: bool = False) -> tuple[Frame, bool]:
     """The frame, and whether it came from an image (whose channel order is known) and not an array."""
     if isinstance(source, np.ndarray):
         return (source if source.dtype.isnative else source.astype(source.dtype.newbyteorder("="))), False
     if isinstance(source, str | os.PathLike):
-        image = read_image(source)
+        image = read_thermal(source) if raw_counts else read_image(source)
     elif "PIL.Image" in sys.modules and isinstance(source, sys.modules["PIL.Image"].Image):
         try:
             image = _from_pil(source)
@@ -79,21 +79,33 @@ def _has_colour(frame: Frame | None) -> bool:
     return isinstance(frame, np.ndarray) and frame.ndim == 3 and np.ptp(frame[::8, ::8], axis=2).mean() > 4
 
 
-def check_pair(rgb: Any, ir: Any, bgr: bool = True) -> tuple[Frame | None, Frame | None]:
-    """Visible as HxWx3 uint8 and thermal as HxW or HxWx3, uint8 or uint16, in the caller's channel order.
+def _check_thermal_type(frame: Frame) -> None:
+    if frame.dtype in (_UINT8, _UINT16) or (frame.dtype.kind == "f" and isinstance(frame, np.ndarray)):
+        return
+    if frame.dtype.kind == "f":
+        raise InputError(
+            f"ir is {frame.dtype} on the device. Pass floats in host memory, or make counts of them there: "
+            "hundredths of a kelvin, as uint16."
+        )
+    raise InputError(
+        f"ir has dtype {frame.dtype}. Pass uint8, the camera's raw counts as uint16, or degrees as floats."
+    )
 
-    None stays None.
+
+def check_pair(rgb: Any, ir: Any, bgr: bool = True, raw_counts: bool = True) -> tuple[Frame | None, Frame | None]:
+    """Visible as HxWx3 uint8 and thermal as HxW or HxWx3, uint8, uint16 or float, in the caller's channel order.
+
+    None stays None. `raw_counts` is whether a radiometric JPEG gives those, or its picture.
     """
     visible = thermal = None
     if ir is not None:
-        thermal = _check_layout(_load(ir, "ir", bgr)[0], "ir", "HxW, HxWx1 or HxWx3")
-        if thermal.dtype != _UINT8 and thermal.dtype != _UINT16:
-            raise InputError(f"ir has dtype {thermal.dtype}. Pass uint8, or the camera's raw counts as uint16.")
+        thermal = _check_layout(_load(ir, "ir", bgr, raw_counts)[0], "ir", "HxW, HxWx1 or HxWx3")
+        _check_thermal_type(thermal)
     if rgb is not None:
         visible, is_image = _load(rgb, "rgb", bgr)
         visible = _check_layout(visible, "rgb", "HxWx3")
         if visible.dtype != _UINT8:
-            cause = f" {_SWAPPED}." if visible.dtype == _UINT16 and visible.ndim == 2 else ""
+            cause = f" {_SWAPPED}." if visible.dtype.itemsize > 1 and visible.ndim == 2 else ""
             raise InputError(f"rgb has dtype {visible.dtype}.{cause} Pass uint8, from 0 to 255.")
         if visible.ndim == 2:
             if is_image and not _has_colour(thermal):

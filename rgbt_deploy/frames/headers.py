@@ -1,6 +1,7 @@
 """An image's size from its header. OpenCV cannot tell it without decoding, and a small file can decode to gigabytes."""
 
 import io
+import math
 import mmap
 import re
 from contextlib import suppress
@@ -20,12 +21,20 @@ FORMAT_NAMES = ", ".join(_SIGNATURES)
 # Some OpenCV versions fill a cut-off picture with grey, so a file must have its last mark.
 _END_MARKS = {"PNG": b"IEND", "JPEG": b"\xff\xd9"}
 _ORIENTATION = 0x0112  # the EXIF tag
+_MAX_PAGES = 100_000  # that are counted
 
 
 class Header(NamedTuple):
     size: Size  # as it is stored
-    on_its_side: bool = False  # by its EXIF tag
+    orientation: int = 1  # its EXIF tag
     length: int = 0  # bytes before the pixels, in a format that has all of its header there
+    pixels: str = "uint8"  # the type that they decode to
+    pages: int = 1
+
+    @property
+    def upright_size(self) -> Size:
+        height, width = self.size
+        return (width, height) if self.orientation in (5, 6, 7, 8) else (height, width)
 
 
 def image_format(start: bytes) -> str | None:
@@ -39,9 +48,23 @@ def _tiff_header(file: Any) -> Header:
 
     start = file.read(16)
     tags = TiffImagePlugin.ImageFileDirectory_v2(start if b"+" in start[2:4] else start[:8])
-    file.seek(tags.next)
-    tags.load(file)
-    return Header((int(tags[TiffImagePlugin.IMAGELENGTH]), int(tags[TiffImagePlugin.IMAGEWIDTH])))
+
+    def next_size() -> Size:
+        file.seek(tags.next)
+        tags.load(file)
+        return int(tags[TiffImagePlugin.IMAGELENGTH]), int(tags[TiffImagePlugin.IMAGEWIDTH])
+
+    size = next_size()
+    bits = tags.get(TiffImagePlugin.BITSPERSAMPLE, (1,))[0]
+    kind = {2: "int", 3: "float"}.get(tags.get(TiffImagePlugin.SAMPLEFORMAT, (1,))[0], "uint")
+    pages: set[int] = set()
+    with suppress(Exception):  # only the first page is used, so damage after it does no harm
+        while tags.next and tags.next not in pages and len(pages) < _MAX_PAGES:
+            offset = tags.next
+            if next_size() != size:  # a thumbnail
+                break
+            pages.add(offset)
+    return Header(size, pixels=f"{kind}{8 * math.ceil(bits / 8)}", pages=1 + len(pages))
 
 
 def _parse(file: Any, kind: str) -> Header:
@@ -63,7 +86,8 @@ def _parse(file: Any, kind: str) -> Header:
         with suppress(Exception):  # OpenCV, too, passes over EXIF data that it cannot parse
             exif.load(image.info["exif"])
     length = file.tell() if kind in _END_MARKS else 0
-    return Header((image.height, image.width), exif.get(_ORIENTATION) in (5, 6, 7, 8), length)
+    wide = image.mode.startswith("I") or (kind == "PNG" and ";16" in str(image.tile[0][3]))
+    return Header((image.height, image.width), exif.get(_ORIENTATION, 1), length, "uint16" if wide else "uint8")
 
 
 def read_header(data: bytes | mmap.mmap) -> Header | None:

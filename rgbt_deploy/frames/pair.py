@@ -1,12 +1,12 @@
 """A checked pair of frames, with all that is needed to turn it into a network's input."""
 
-import logging
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from rgbt_deploy.errors import InputError
+from rgbt_deploy.frames.advice import warn_of_thermal
 from rgbt_deploy.frames.check import Frame, check_pair
 from rgbt_deploy.frames.geometry import Placement, place
 from rgbt_deploy.frames.prepare import align, thermal_picture, write_planes
@@ -14,7 +14,6 @@ from rgbt_deploy.spec.model import ModelSpec
 from rgbt_deploy.spec.thermal import ThermalMapping
 
 _FORMS_KEPT = 32
-log = logging.getLogger("rgbt_deploy")
 
 
 class Pair(NamedTuple):
@@ -27,7 +26,7 @@ class Pair(NamedTuple):
 
 def make_pair(spec: ModelSpec, rgb: Any, ir: Any, bgr: bool = True) -> Pair:
     """Check what a caller passed against what the model needs."""
-    frames = dict(zip(("rgb", "ir"), check_pair(rgb, ir, bgr)))
+    frames = dict(zip(("rgb", "ir"), check_pair(rgb, ir, bgr, spec.takes_raw_counts)))
     read = {port.name: frames[port.name] for port in spec.inputs}
     missing = [name for name, frame in read.items() if frame is None]
     if len(missing) == len(read):
@@ -41,22 +40,11 @@ def make_pair(spec: ModelSpec, rgb: Any, ir: Any, bgr: bool = True) -> Pair:
     if "ir" not in read and spec.canvas == "visible" and not spec.rig:
         ir_size = None  # it has no bearing on the result, whatever its shape
     placement = place(spec.size or spec.train_size, rgb_size, ir_size, spec.rig, spec.canvas, spec.resize)
-    return Pair(read.get("rgb"), read.get("ir"), placement, spec.thermal, bgr)
-
-
-def warn_if_blank(pair: Pair) -> None:
-    """A fixed range in the wrong units, such as degrees for counts, leaves nothing of the thermal frame."""
-    ir = pair.ir
-    mapping = pair.thermal
-    if mapping.mode != "fixed" or not isinstance(ir, np.ndarray) or ir.dtype != np.uint16:
-        return
-    low, high = np.percentile(ir, [1, 99])  # without dead pixels
-    if high <= mapping.low or low >= mapping.high:
-        log.warning(
-            "The thermal frame's counts run from %d to %d, outside the fixed range of %d to %d, so it is blank to the "
-            "model. Give the range in counts (--thermal-range).",
-            *(low, high, mapping.low, mapping.high),
-        )
+    thermal = read.get("ir")
+    mapping = spec.thermal
+    if isinstance(thermal, np.ndarray) and thermal.dtype.kind == "f":
+        thermal, mapping = mapping.as_counts(thermal)
+    return Pair(read.get("rgb"), thermal, placement, mapping, bgr)
 
 
 def _form(frame: Any) -> tuple | None:
@@ -85,7 +73,7 @@ class PairMaker:
         pair = make_pair(self.spec, rgb, ir, bgr)
         if pair.ir is not None and not self._seen_thermal:
             self._seen_thermal = True
-            warn_if_blank(pair)
+            warn_of_thermal(self.spec, pair.ir, pair.thermal, bgr)
         if None not in forms and pair.rgb is read_rgb and pair.ir is read_ir:
             if len(self._placements) == _FORMS_KEPT:
                 self._placements.clear()

@@ -1,114 +1,189 @@
-"""Which visible frame goes with which thermal one.
+"""Which visible frame goes with which thermal one, for datasets and for folders of stills alike.
 
 Two files are a pair if their paths are the same but for the words that name a sensor. So a word that both paths have,
-in a parent folder or anywhere else, decides nothing. Paths are strings with forward slashes, which is several times
-faster than pathlib on a large dataset.
+in a parent folder or anywhere else, decides nothing. Those left over are tried again under their plain names. A list
+of pairs replaces all that.
 """
 
 import os
-import re
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from functools import cache
+import posixpath
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 from rgbt_deploy.errors import DataError
+from rgbt_deploy.files import PathLike
 from rgbt_deploy.frames.images import IMAGE_SUFFIXES
+from rgbt_deploy.frames.names import Words, folder_of, name_of, suffix
+from rgbt_deploy.frames.pair_list import read_pair_list
+from rgbt_deploy.frames.spellings import plain_names
 
-VISIBLE = ("visible", "vis", "vi", "rgb", "color", "colour", "co", "eo")
-THERMAL = ("infrared", "thermal", "lwir", "mwir", "tir", "nir", "ir", "previewdata")
-
-
-def suffix(file: str) -> str:
-    return file[file.rfind(".") :].lower()
-
-
-def natural_order(file: str) -> list[Any]:
-    """A key for sorting, by which frame9 comes before frame10."""
-    return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"([0-9]+)", file))]
+PairBy = PathLike | Sequence[PathLike]  # the words for visible and thermal, or a list of pairs
+HOW_TO_PAIR = (
+    "Pairs have one name in folders like visible/ and infrared/, or end in _rgb and _ir. For other names, pass your "
+    "words (--pair-by cam0 cam1) or a list of the pairs (--pair-by pairs.csv)."
+)
+_SECONDS_APART = 5  # the most by which the times in a pair's names differ
 
 
-def walk(folder: str, _above: frozenset[str] = frozenset()) -> Iterator[str]:
-    """Every file below a folder, through links, without hidden ones."""
-    try:
-        if (real := os.path.realpath(folder)) in _above:
-            return
-        with os.scandir(folder) as found:
-            entries = sorted((entry.name, entry.is_dir()) for entry in found)
-    except (OSError, ValueError) as error:
-        raise DataError(f"Cannot list {folder}: {getattr(error, 'strerror', error)}. Check the path.") from error
-    for name, is_folder in entries:
-        if name[0] != "." and name != "__MACOSX":
-            yield from walk(f"{folder}/{name}", _above | {real}) if is_folder else [f"{folder}/{name}"]
+@dataclass
+class Paired:
+    pairs: list[tuple[str, str]] = field(default_factory=list)  # visible, thermal
+    faults: dict[str, str] = field(default_factory=dict)  # what is wrong with each image that should be in a pair
+    notes: list[str] = field(default_factory=list)
 
 
-class Words:
-    """The words that name each sensor in a dataset's paths."""
-
-    def __init__(self, visible: Sequence[str] = VISIBLE, thermal: Sequence[str] = THERMAL) -> None:
-        self._thermal = {word.lower() for word in thermal}
-        words = "|".join(map(re.escape, sorted({*visible, *thermal}, key=len, reverse=True)))
-        self._pattern = re.compile(rf"[-_. ]?(?<![a-z])({words})(?![a-z])", re.IGNORECASE)
-        self.folder = cache(self._folder)
-
-    def without(self, name: str) -> str:
-        return self._pattern.sub("", name).strip("-_. ")
-
-    def _folder(self, folder: str) -> tuple[str, ...]:
-        return tuple(filter(None, map(self.without, folder.split("/"))))
-
-    def key(self, file: str) -> tuple[tuple[str, ...], str]:
-        """A file's folders and stem without the sensors' words."""
-        folder, _, name = file.rpartition("/")
-        return self.folder(folder), self.without(name.rpartition(".")[0] or name)
-
-    def sensors(self, path: str) -> list[str]:
-        """The sensors that a path names, in order."""
-        return ["ir" if word.lower() in self._thermal else "rgb" for word in self._pattern.findall(path)]
-
-    def swapped(self, visible: str, thermal: str) -> bool:
-        """Whether the words in which two paths differ all name the other's sensor."""
-        in_visible = Counter(self.sensors(visible))
-        in_thermal = Counter(self.sensors(thermal))
-        return set(in_visible - in_thermal) == {"ir"} and set(in_thermal - in_visible) == {"rgb"}
-
-    def twins(self, folder: Path, root: Path) -> list[str]:
-        """The folders, itself among them, whose paths differ from this one's only in sensors' words."""
-        parts = folder.relative_to(root).parts if folder.is_relative_to(root) else folder.parts[1:][-3:]
-        found = [folder.parents[len(parts) - 1] if parts else folder]
-        for part in parts:
-            plain = self.without(part)
-            found = [f for above in found for f in above.iterdir() if self.without(f.name) == plain and f.is_dir()]
-        return sorted({twin.as_posix() for twin in (folder, *found)})
+def images_among(files: Iterable[str]) -> list[str]:
+    return [file for file in files if suffix(file) in IMAGE_SUFFIXES]
 
 
-def find_pairs(files: Iterable[str], words: Words) -> tuple[list[tuple[str, str]], dict[str, str]]:
-    """The (visible, thermal) pairs among the images, and what is wrong with each image that is left over."""
-    groups = defaultdict(list)
-    for file in files:
-        if suffix(file) in IMAGE_SUFFIXES:
-            groups[words.key(file)].append(file)
-    pairs = []
-    left = {}
-    for group in groups.values():
-        heat = [words.sensors(file).count("ir") for file in group]
-        if len(group) == 2 and heat[0] != heat[1]:
-            pairs.append((group[0], group[1]) if heat[0] < heat[1] else (group[1], group[0]))
-        elif len(group) == 1:
-            left[group[0]] = f"{group[0]} has no frame of the other sensor"
-        else:
-            left |= dict.fromkeys(group, f"{', '.join(group[:4])} share a name, but are not one frame of each sensor")
-    return pairs, left
+class Pairing:
+    """By the sensors' words."""
+
+    file: Path | None = None  # that lists the pairs
+
+    def __init__(self, words: Words | None = None) -> None:
+        self.words = words or Words()
+
+    def among(self, files: Iterable[str]) -> Paired:
+        """The pairs among files of both sensors."""
+        return self._by_name({file: file for file in images_among(files)})
+
+    def between(self, visible: Mapping[str, str], thermal: Mapping[str, str]) -> Paired:
+        """The pairs of files whose sensors are known. Each is given with its path below its sensor's folder."""
+        paths: dict[str, str] = {}
+        for word, files in ((self.words.visible[0], visible), (self.words.thermal[0], thermal)):
+            paths |= {file: f"{word}/{files[file]}" for file in images_among(files)}
+        return self._by_name(paths)
+
+    def _as_pair(self, group: list[str], paths: Mapping[str, str]) -> tuple[str, str] | None:
+        if len(group) != 2:
+            return None
+        first, second = group
+        more_thermal = self.words.sensors(paths[second]).count("ir") - self.words.sensors(paths[first]).count("ir")
+        if more_thermal == 0:
+            return None
+        return (first, second) if more_thermal > 0 else (second, first)
+
+    def _groups(self, paths: Mapping[str, str]) -> Iterable[list[str]]:
+        groups = defaultdict(list)
+        for file, path in paths.items():
+            groups[self.words.key(path)].append(file)
+        return groups.values()
+
+    def _by_name(self, paths: Mapping[str, str]) -> Paired:
+        """`paths` has the path by which each file is judged."""
+        found = Paired()
+        left = []
+        for group in self._groups(paths):
+            if pair := self._as_pair(group, paths):
+                found.pairs.append(pair)
+            else:
+                left += group
+
+        plain = dict(zip(left, plain_names([name_of(file) for file in left], self.words)))
+        plain_paths = {file: f"{folder_of(paths[file])}/{name}" for file, (name, _) in plain.items() if name}
+        for named_alike in self._groups(plain_paths):
+            for group in _taken_together({file: plain[file].seconds for file in named_alike}):
+                if pair := self._as_pair(group, plain_paths):
+                    found.pairs.append(pair)
+                elif len(group) == 1:
+                    found.faults[group[0]] = f"{group[0]} has no frame of the other sensor"
+                else:
+                    fault = f"{', '.join(group[:4])} share a name, but are not one frame of each sensor"
+                    found.faults |= dict.fromkeys(group, fault)
+        return found
 
 
-def pair_folders(visible: str, thermal: str, words: Words) -> tuple[list[tuple[str, str]], dict[str, str]]:
-    """As `find_pairs`, for two folders that are stated outright."""
-    real = {
-        f"{word}{file[len(folder) :]}": file
-        for word, folder in ((VISIBLE[0], visible), (THERMAL[0], thermal))
-        for file in walk(folder)
-    }
-    pairs, left = find_pairs(real, words)
-    unpaired = {real[file]: f"{real[file]} has no single frame of the other sensor" for file in left}
-    return [(real[rgb], real[ir]) for rgb, ir in pairs], unpaired
+def _taken_together(seconds: Mapping[str, float]) -> list[list[str]]:
+    """A camera's running numbers start again with each flight."""
+    groups: list[list[str]] = []
+    for file in sorted(seconds, key=seconds.__getitem__):
+        if not groups or seconds[file] - seconds[groups[-1][-1]] > _SECONDS_APART:
+            groups.append([])
+        groups[-1].append(file)
+    return groups
+
+
+class _Images:
+    """Finds an image by its path from a folder, or by any ending of its path."""
+
+    def __init__(self, files: Iterable[str], folder: Path) -> None:
+        self._folder = folder.absolute().as_posix()
+        self._here = Path.cwd().as_posix()
+        self._by_ending: dict[str, list[str]] = defaultdict(list)
+        for file in images_among(files):
+            parts = posixpath.normpath(posixpath.join(self._here, file)).split("/")
+            for start in range(len(parts)):
+                self._by_ending["/".join(parts[start:])].append(file)
+
+    def named(self, name: str) -> list[str]:
+        name = posixpath.normpath(name.replace("\\", "/"))
+        exact = posixpath.normpath(posixpath.join(self._folder, name))
+        return self._by_ending.get(exact) or self._by_ending.get(name, [])
+
+
+class ListedPairing(Pairing):
+    """By a list of pairs. Images that it does not name are passed over."""
+
+    file: Path
+
+    def __init__(self, file: Path) -> None:
+        super().__init__()
+        self.file = file
+        self._rows = read_pair_list(file)
+
+    def among(self, files: Iterable[str]) -> Paired:
+        images = _Images(files, self.file.parent)
+        return self._listed(images, images)
+
+    def between(self, visible: Mapping[str, str], thermal: Mapping[str, str]) -> Paired:
+        return self._listed(_Images(visible, self.file.parent), _Images(thermal, self.file.parent))
+
+    def _one(self, name: str, images: _Images, sensor: str, where: str) -> str | None:
+        files = images.named(name)
+        if len(files) > 1:
+            files = [file for file in files if self.words.sensors(file)[-1:] == [sensor]] or files
+        if len(files) > 1:
+            raise DataError(f"{where}: {name} fits both {files[0]} and {files[1]}. Add its folder.")
+        return files[0] if files else None
+
+    def _listed(self, visible: _Images, thermal: _Images) -> Paired:
+        found = Paired()
+        partners: dict[str, str] = {}
+        elsewhere = []
+        for row in self._rows:
+            where = f"{self.file}, {row.where}"
+            rgb = self._one(row.rgb, visible, "rgb", where)
+            ir = self._one(row.ir, thermal, "ir", where)
+            if rgb and ir:
+                if rgb == ir or partners.get(rgb, ir) != ir:
+                    raise DataError(f"{where}: {row.rgb} is listed twice. Give each visible frame one thermal frame.")
+                partners[rgb] = ir
+            elif rgb or ir:
+                found.faults[str(rgb or ir)] = f"{where}: there is no image {row.ir if rgb else row.rgb}"
+            else:
+                elsewhere.append(row.rgb)
+        found.pairs = list(partners.items())
+        if elsewhere:
+            found.notes.append(f"{len(elsewhere):,} pairs of {self.file} are not here, for example {elsewhere[0]}.")
+        return found
+
+
+def pairing_by(given: PairBy | None) -> Pairing:
+    """From what a user gave: two words, or the path of a list."""
+    if not given:
+        return Pairing()
+    values = [given] if isinstance(given, str | os.PathLike) else given
+    if isinstance(values, Sequence) and all(isinstance(value, str | os.PathLike) for value in values):
+        texts = [os.fspath(value) for value in values]
+        if len(texts) == 1 and os.path.isfile(texts[0]):  # noqa: PTH113 (Path raises on a name that is too long)
+            return ListedPairing(Path(texts[0]))
+        words = [text.strip("-_/").lower() for text in texts]
+        if len(words) == 2 and all(words) and words[0] != words[1]:
+            return Pairing(Words([words[0]], [words[1]]))
+    raise DataError(
+        f"Frames cannot be paired by {given!r:.200}. Give two different words, for visible and for thermal, or the "
+        "path of a file that lists the pairs."
+    )

@@ -22,6 +22,8 @@ def resize(image: np.ndarray, size: Size, rule: str) -> np.ndarray:
 
 def thermal_picture(ir: np.ndarray, channels: int, mapping: ThermalMapping, bgr: bool = True) -> np.ndarray:
     """An 8-bit frame: HxW, or HxWx3 only where both the frame and the model have colour."""
+    if ir.dtype.kind == "f":
+        ir, mapping = mapping.as_counts(ir)
     if ir.ndim == 3 and (channels == 1 or ir.dtype == np.uint16):
         ir = cv2.cvtColor(ir, cv2.COLOR_BGR2GRAY if bgr else cv2.COLOR_RGB2GRAY)
     return mapping.apply(ir)

@@ -11,7 +11,7 @@ from rgbt_deploy.errors import InputError
 from rgbt_deploy.frames.draw import draw_boxes, side_by_side
 from rgbt_deploy.frames.prepare import thermal_picture
 from rgbt_deploy.runtime.engine import RGBTEngine
-from rgbt_deploy.sources.address import SourceName
+from rgbt_deploy.sources.address import SourceName, address_of
 from rgbt_deploy.sources.base import SENSORS, FramePair, PairedSource, State, log
 from rgbt_deploy.sources.opening import open_source
 from rgbt_deploy.spec.rig import Rig
@@ -74,8 +74,12 @@ def source_for(engine: RGBTEngine, rgb: SourceName | None, ir: SourceName | None
     """`open_source`, set up for a model: cameras at its rig's sizes, and lone frames if it can work with them."""
     spec = engine.spec
     defaults: dict[str, Any] = {"allow_missing": spec.missing_sensor and len(spec.inputs) == 2}
-    if isinstance(spec.rig, Rig):
-        defaults |= {"rgb_size": spec.rig.rgb_size, "ir_size": spec.rig.ir_size}
+    for sensor in SENSORS:
+        if isinstance(spec.rig, Rig) and options.get(f"{sensor}_crop") is None:
+            defaults[f"{sensor}_size"] = getattr(spec.rig, f"{sensor}_size")
+    defaults["ir_bits"] = spec.thermal.ir_bits
+    if not spec.takes_raw_counts and ir is not None and address_of(ir, "ir").kind in ("image", "folder"):
+        defaults["ir_bits"] = 8
     return open_source(rgb, ir, **defaults | {name: value for name, value in options.items() if value is not None})
 
 

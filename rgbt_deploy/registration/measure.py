@@ -72,8 +72,8 @@ def _measure(pairs: Iterable[Any], points: Any, given: dict[str, Lens | PathLike
 
 
 def register(
-    rgb: Any,
-    ir: Any,
+    rgb: Any = None,
+    ir: Any = None,
     points: Any = None,
     *,
     rgb_lens: Lens | PathLike | None = None,
@@ -90,7 +90,10 @@ def register(
     if not (isinstance(pairs, int) and 1 <= pairs <= MAX_PAIRS):
         raise InputError(f"pairs is {pairs!r}. Pass a whole number from 1 to {MAX_PAIRS}.")
     lenses = {"rgb": rgb_lens, "ir": ir_lens}
-    if not all(isinstance(name, str | int | os.PathLike) or callable(name) for name in (rgb, ir)):
+    names = [name for name in (rgb, ir) if name is not None]
+    if not all(isinstance(name, str | int | os.PathLike) or callable(name) for name in names):
         return _measure(from_frames(rgb, ir, pairs), points, lenses)
+    if len(names) < 2 and None in (source_options.get("rgb_crop"), source_options.get("ir_crop")):
+        raise InputError("Registration needs both views. Pass --rgb and --ir, or one of them with both crops.")
     with open_source(rgb, ir, **source_options) as source:
         return _measure(from_source(source, pairs), points, lenses)

@@ -3,15 +3,17 @@
 import inspect
 import logging
 import threading
-from collections.abc import Generator, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from numbers import Integral
 from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
 
 from rgbt_deploy.forks import ForkAware, never_free
-from rgbt_deploy.frames.pairing import Words
+from rgbt_deploy.frames.names import Words
+from rgbt_deploy.frames.pairing import PairBy
 from rgbt_deploy.frames.swap import swap_evidence
 from rgbt_deploy.sources.address import Address, SourceError
 from rgbt_deploy.sources.pairing import Stamped
@@ -23,6 +25,24 @@ SENSORS = ("rgb", "ir")
 MAX_OFFSET = 3600
 MAX_LIVE_OFFSET = 5  # the earlier camera's frames wait in memory for this long
 State = Literal["ok", "frozen", "stalled", "reconnecting", "absent", "unused"]
+Crop = tuple[int, int, int, int]  # x, y, width, height
+
+
+def _is_crop(crop: Any) -> bool:
+    whole = isinstance(crop, Sequence | np.ndarray) and all(isinstance(value, Integral) for value in crop)
+    return whole and len(crop) == 4 and min(crop[:2]) >= 0 and min(crop[2:]) > 0
+
+
+def _cropped(frame: np.ndarray | None, crop: Crop | None, sensor: str) -> np.ndarray | None:
+    if frame is None or crop is None:
+        return frame
+    x, y, width, height = crop
+    if x + width > frame.shape[1] or y + height > frame.shape[0]:
+        raise SourceError(
+            f"{sensor}_crop reaches x {x + width} and y {y + height}, but the frame is {frame.shape[1]} wide and "
+            f"{frame.shape[0]} high. Pass x, y, width and height of a part of it."
+        )
+    return frame[y : y + height, x : x + width]
 
 
 @dataclass(frozen=True)
@@ -33,13 +53,16 @@ class SourceOptions:
     offset: float = 0  # added to the thermal frames' times
     allow_missing: bool = False  # while one live sensor is down, give the other's frames alone
     timeout: float = 30  # give up after this long without a live pair
-    ir_bits: int | None = None  # 16 by default for a camera
+    ir_bits: int | None = None  # by default 16 for a camera, and a radiometric JPEG's raw counts
     check_frozen: bool | None = None  # by default, unless the frames come over a network
     rgb_size: Size | None = None  # what to ask a camera for
     ir_size: Size | None = None
     rgb_rate: float | None = None  # frames per second, of a video that has no timestamps
     ir_rate: float | None = None
     check_swap: bool = True  # whether to refuse sources that are plainly the wrong way round
+    pair_by: PairBy | None = None  # for folders: your words for visible and thermal, or a file that lists the pairs
+    rgb_crop: Crop | None = None  # the part of each frame to use
+    ir_crop: Crop | None = None
 
     def __post_init__(self) -> None:
         ranges = {"tolerance": (0, 2), "offset": (-MAX_OFFSET, MAX_OFFSET), "timeout": (0.01, float("inf"))}
@@ -54,6 +77,9 @@ class SourceOptions:
         for name in ("rgb_size", "ir_size"):
             if (size := getattr(self, name)) is not None and (np.shape(size) != (2,) or min(size) < 1):
                 raise SourceError(f"{name} is {size!r}. Pass height and width, like 1080 1920.")
+        for name in ("rgb_crop", "ir_crop"):
+            if (crop := getattr(self, name)) is not None and not _is_crop(crop):
+                raise SourceError(f"{name} is {crop!r}. Pass x, y, width and height in whole pixels, like 0 0 640 512.")
 
 
 @dataclass(frozen=True, eq=False)
@@ -132,12 +158,25 @@ class PairedSource(ForkAware):
             never_free(self)
 
     def _check_swap(self, rgb: np.ndarray, ir: np.ndarray) -> None:
-        visible, thermal = (self._addresses[sensor] for sensor in SENSORS)
+        visible = self._addresses["rgb"]
+        thermal = self._addresses.get("ir", visible)
         if evidence := swap_evidence([(rgb, ir)], Words().swapped(visible.shown, thermal.shown)):
+            both = f"The two crops of {visible}" if thermal is visible else f"{visible} and {thermal}"
             raise SourceError(
-                f"{visible} and {thermal} look swapped: {evidence}. Exchange them, or if they are right, pass "
+                f"{both} look swapped: {evidence}. Exchange them, or if they are right, pass "
                 "check_swap=False (--no-check-swap)."
             )
+
+    def _views(self, pair: FramePair) -> FramePair:
+        """The parts of the frames that the crops name. With one source and two crops, its frame holds both views."""
+        options = self.options
+        if options.ir_crop is not None and "ir" not in self._addresses:
+            files = dict.fromkeys(SENSORS, pair.files["rgb"]) if pair.files else {}
+            skew = None if pair.time is None else 0.0
+            pair = replace(pair, ir=pair.rgb, states=dict.fromkeys(SENSORS, pair.states["rgb"]), skew=skew, files=files)
+        rgb = _cropped(pair.rgb, options.rgb_crop, "rgb")
+        ir = _cropped(pair.ir, options.ir_crop, "ir")
+        return replace(pair, rgb=rgb, ir=ir)
 
     def __iter__(self) -> "PairedSource":
         return self
@@ -150,6 +189,8 @@ class PairedSource(ForkAware):
                 if self._inherited:
                     raise SourceError("This source was being read before the process forked. Open it in the child.")
                 pair = next(self._pairs)
+            if self.options.rgb_crop is not None or self.options.ir_crop is not None:
+                pair = self._views(pair)
             if self._swap_unchecked and pair.rgb is not None and pair.ir is not None:
                 self._swap_unchecked = False
                 self._check_swap(pair.rgb, pair.ir)

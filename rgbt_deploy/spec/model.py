@@ -115,6 +115,11 @@ class ModelSpec:
         return next((port.channels for port in self.inputs if port.name == name), 0)
 
     @property
+    def takes_raw_counts(self) -> bool:
+        """Of a radiometric JPEG. A model with three thermal channels has learnt its picture's colours."""
+        return self.thermal.ir_bits == 16 or (self.thermal.ir_bits is None and self.channels("ir") != 3)
+
+    @property
     def dtype(self) -> str:
         return self.inputs[0].dtype
 
@@ -127,7 +132,7 @@ class ModelSpec:
 
     def to_dict(self) -> dict[str, Any]:
         rig = self.rig.to_dict() if isinstance(self.rig, Rig) else self.rig
-        return {"version": SPEC_VERSION, **asdict(self), "rig": rig}
+        return {"version": SPEC_VERSION, **asdict(self), "thermal": self.thermal.to_dict(), "rig": rig}
 
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> "ModelSpec":
@@ -139,7 +144,7 @@ class ModelSpec:
             fields[name] = tuple(Port(**port) for port in fields[name])
         for name in ("frame_size", "size"):
             fields[name] = fields[name] and tuple(fields[name])
-        fields["thermal"] = ThermalMapping(**fields["thermal"])
+        fields["thermal"] = ThermalMapping.from_dict(fields["thermal"])
         fields["keypoints"] = Keypoints(**fields["keypoints"]) if fields.get("keypoints") else None
         fields["origin"] = Origin(**fields["origin"])
         if fields["rig"] not in (None, SAME_VIEW):

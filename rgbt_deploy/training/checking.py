@@ -32,6 +32,8 @@ def _thermal(value: Any) -> dict[str, Any]:
 def _value(name: str, value: Any) -> Any:
     if name == "thermal":
         return _thermal(value)
+    if name == "pair_by":
+        return list(map(str, value)) if isinstance(value, list | tuple) else [str(value)]
     if isinstance(value, list | tuple | dict):
         raise InputError(f"{name} is a {type(value).__name__}. Give one value.")
     if isinstance(value, os.PathLike):

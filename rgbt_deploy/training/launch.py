@@ -7,12 +7,12 @@ from typing import Any
 from rich.console import Console
 from rich.progress import Progress
 
-from rgbt_deploy.data.dataset import describe, open_dataset
+from rgbt_deploy.data.dataset import FOR_TRAINING, Use, describe, open_dataset
 from rgbt_deploy.data.samples import Dataset
 from rgbt_deploy.data.splits import save_split, with_train_and_val
 from rgbt_deploy.errors import DataError, InputError
 from rgbt_deploy.files import PathLike, guard_outputs
-from rgbt_deploy.frames.pair import warn_if_blank
+from rgbt_deploy.frames.advice import warn_of_thermal
 from rgbt_deploy.spec.model import ModelSpec
 from rgbt_deploy.spec.sizes import Size
 from rgbt_deploy.training import runs
@@ -37,11 +37,24 @@ class Trained:
         return self.folder / "last.pt"
 
 
-def _dataset(settings: Settings, split: PathLike | None, task: str, earlier: Path | None = None) -> Dataset:
+def _dataset(
+    settings: Settings, split: PathLike | None, task: str, use: Use | None, earlier: Path | None = None
+) -> Dataset:
     if not settings.data:
         raise InputError("No dataset was given. Pass --data with a data.yaml or a dataset's folder.")
-    dataset = open_dataset(settings.data, labels=settings.labels, labels_on=settings.labels_on, task=task)
+    dataset = open_dataset(
+        settings.data,
+        pair_by=settings.pair_by,
+        labels=settings.labels,
+        labels_on=settings.labels_on,
+        task=task,
+        use=use,
+    )
     return with_train_and_val(dataset, split, earlier)
+
+
+def _splits_used(settings: Settings) -> Use | None:
+    return None if settings.split else FOR_TRAINING  # a saved split may take its pairs from any
 
 
 def _console(worker: Worker, quiet: bool) -> Console:
@@ -55,7 +68,8 @@ def _check_frames(dataset: Dataset, spec: ModelSpec, asked: Size | None) -> None
             f"imgsz is {asked[0]}x{asked[1]}, but training keeps the frames' shape, which gives {found[0]}x{found[1]}. "
             f"Pass just the long side, --imgsz {max(asked)}. An export takes any shape."
         )
-    warn_if_blank(dataset.samples[0].pair(spec))
+    first = dataset.samples[0].pair(spec)
+    warn_of_thermal(spec, first.ir, first.thermal, first.bgr)
 
 
 def _run(loop: Loop, folder: Path, console: Console) -> Trained:
@@ -82,7 +96,7 @@ def start_run(
             runs.check_unused(folder)
         source, task = starting_weights(settings)
         earlier_split = Path(settings.weights).parent / "split.json" if settings.weights else None
-        dataset = _dataset(settings, settings.split, task, earlier_split)
+        dataset = _dataset(settings, settings.split, task, _splits_used(settings), earlier_split)
         if output:
             guard_outputs([folder / name for name in runs.FILES], dataset.inputs())
         console.print(describe(dataset))
@@ -110,7 +124,9 @@ def resume_run(
             console.print(f"The run in {folder} has finished all its {settings.epochs} epochs.")
             return Trained(folder, run["history"])
         model = load_model(last)
-        dataset = _dataset(settings, folder / "split.json", model.spec.task)
+        dataset = _dataset(settings, folder / "split.json", model.spec.task, _splits_used(settings))
+        if dataset.class_names != model.spec.class_names:  # a stored run may have classes of its test split
+            dataset = _dataset(settings, folder / "split.json", model.spec.task, use=None)
         if (dataset.class_names, dataset.keypoints) != (model.spec.class_names, model.spec.keypoints):
             changed = "classes" if dataset.keypoints == model.spec.keypoints else "keypoints"
             raise DataError(f"The {changed} of {settings.data} are no longer those of {last}. Start a new run.")

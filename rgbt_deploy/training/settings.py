@@ -33,6 +33,7 @@ class Settings:
     ir_channels: int | None = _number(None, 1, 3)  # 1
 
     data: str | None = None
+    pair_by: list[str] | None = None  # two words, or the path of a list of pairs
     labels: str | None = None
     labels_on: str | None = None
     split: str | None = None

@@ -21,7 +21,10 @@ _PATHS = ("data", "weights", "labels", "split", "rig")
 def _absolute(given: dict[str, Any]) -> dict[str, Any]:
     """So that a run resumes from any working directory."""
     paths = {name: Path(given[name]) for name in _PATHS if isinstance(given.get(name), str)}
-    return given | {name: str(path.absolute()) for name, path in paths.items() if path.exists()}
+    absolute = given | {name: str(path.absolute()) for name, path in paths.items() if path.exists()}
+    if len(given.get("pair_by", ())) == 1:
+        absolute["pair_by"] = [str(Path(given["pair_by"][0]).absolute())]
+    return absolute
 
 
 def _over(earlier: dict[str, Any], later: dict[str, Any]) -> dict[str, Any]:

@@ -37,7 +37,7 @@ def _labelled_by(engine: RGBTEngine, dataset: Dataset) -> Dataset:
     """The pairs labelled by a model. Its unsure boxes are ignore regions, since any rounding can tip those."""
 
     def label(sample: Sample) -> Sample:
-        found = engine.infer(*sample.frames(), conf=_UNSURE)
+        found = engine.infer(*sample.frames(engine.spec.takes_raw_counts), conf=_UNSURE)
         labels = np.column_stack([found.boxes, found.class_ids, found.scores < _SURE]).astype(np.float32)
         return sample._replace(labels=labels, camera="rgb")
 

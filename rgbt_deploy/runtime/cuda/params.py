@@ -41,7 +41,8 @@ def header(selection: Selection, results: int, result_floats: int) -> bytes:
 def _levels(mapping: ThermalMapping) -> tuple[float, ...]:
     if mapping.mode == "percentile":
         tails = mapping.tails()
-        return 0, 0, mapping.min_range, *tails.beside_core, *tails.reach, *tails.clipped
+        return 0, 0, mapping.min_counts, *tails.beside_core, *tails.reach, *tails.clipped
+    mapping.check_is_for_counts()
     return int(mapping.low), 255 / (mapping.high - mapping.low), *_NO_HISTOGRAM
 
 
