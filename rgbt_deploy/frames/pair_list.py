@@ -57,7 +57,8 @@ def _from_table(text: str, path: Path) -> list[Row]:
         except csv.Error as error:
             raise DataError(f"{path}, line {number}: {error}. {_FORM}.") from error
         if not (rows or columns or any(map(_is_image, cells))):
-            columns = _columns(cells, path)
+            is_title = sum(map(bool, cells)) == 1
+            columns = None if is_title else _columns(cells, path)
             continue
         names = [cells[index] for index in columns if index < len(cells)] if columns else list(filter(None, cells))
         if len(names) != 2 or not all(map(_is_image, names)):

@@ -61,6 +61,7 @@ def test_flights_in_one_folder_share_running_numbers_and_the_user_may_choose_the
     "text",
     [
         "a/1.jpg,b/7.png\n",
+        "Flight 3,\na/1.jpg,b/7.png",
         "\ufeffThermal;Visible;note\r\nb\\7.png;a\\1.jpg;dusk\r\n;;\r\n",
         '# ours\nrgb_path\tir_path\n"./a/1.jpg"\t 7.png\n\n',
     ],

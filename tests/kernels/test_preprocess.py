@@ -26,7 +26,7 @@ def assert_agree(spec, pairs, packed=0, levels=1, bgr=True, convert=lambda frame
                     assert difference <= levels * 1.13, (name, [None if f is None else f.shape for f in pair])
 
 
-@pytest.mark.parametrize("rule", ["linear", "antialias"])
+@pytest.mark.parametrize("rule", ["linear", "antialias", "crop"])
 def test_any_frame_size_agrees_within_a_grey_level(rule):
     random = np.random.default_rng(0)
     sizes = [(1, 1), (2, 300), (300, 2), (128, 192), (1080, 1920), *random.integers(8, 700, (25, 2)).tolist()]
@@ -76,6 +76,7 @@ def test_thermal_mappings_are_exact(mapping):
     thermals = [as_counts(ir), *flat, wide, as_counts(ir // 32, gain=1), as_counts(ir, low=100, gain=250), ir]
     for spread in (3, 30, 300):  # with long tails on both sides, which the scene ends within
         thermals.append((8000 + spread * random.standard_cauchy(ir.shape)).clip(0, 65535).astype(np.uint16))
+    thermals += [as_counts(ir).astype(np.float32), ir / 10 - 5]
     assert_agree(bare_spec(thermal=mapping, batch=2), [(rgb, thermal) for thermal in thermals], levels=0)
 
 
