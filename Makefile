@@ -34,5 +34,5 @@ gpu-check:
 
 .venv/installed-dev: .venv/installed
 	$(BIN)/python -m pip install -q -r requirements/dev.txt -e '.[dev]'
-	$(BIN)/python -m pip install -q --no-deps trackers  # for an example; its dependencies would add a second OpenCV
+	$(BIN)/python -m pip install -q --no-deps trackers  # to compare with; its dependencies would add a second OpenCV
 	touch $@

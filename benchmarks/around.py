@@ -19,12 +19,13 @@ from benchmarks.meter.model import Row, modelled
 from benchmarks.meter.report import print_rows
 from benchmarks.meter.trace import Trace
 from rgbt_deploy.files import write_json
+from rgbt_deploy.frames.formats import FORMATS
 from rgbt_deploy.frames.pair import make_pair
 from rgbt_deploy.tasks.selection import Selection
 from tests.emulator import driver
 from tests.emulator.machine.run import with_memory
 from tests.gpu import bare_pipeline, bare_spec
-from tests.scenes import as_counts, frames
+from tests.scenes import as_counts, camera_frame, frames
 
 SIZE, ANCHORS = (512, 640), 6720
 
@@ -46,6 +47,10 @@ def cases() -> Iterator[tuple[str, set[str], Any, Any, np.ndarray]]:
     large = frames(*RIG.rgb_size)[0], as_counts(frames(*RIG.ir_size)[1])
     yield "512x640", {"preprocess"}, None, plain, few
     yield "1080x1920, 16-bit thermal, a rig", {"thermal_histogram", "thermal_bounds", "preprocess"}, RIG, large, few
+    same_view = frames(1080, 1920)
+    nv12 = camera_frame("nv12", 1080, 1920), frames(360, 640)[1], FORMATS["nv12"]
+    yield "1080x1920", {"preprocess"}, None, (same_view[0], nv12[1]), few
+    yield "1080x1920 as NV12", {"preprocess"}, None, nv12, few
     yield "100 candidates of 10 objects", {"select_candidates", "nms"}, None, plain, few
     yield "3,000 candidates of 150 objects", {"nms"}, None, plain, scene(150, 3000)
 

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from rgbt_deploy.evaluation.evaluate import evaluate
     from rgbt_deploy.nn.build import build_model
     from rgbt_deploy.prediction.detection import detect, source_for
+    from rgbt_deploy.prediction.tracking.tracker import Tracker
     from rgbt_deploy.registration import register
     from rgbt_deploy.runtime.engine import RGBTEngine
     from rgbt_deploy.sources import open_source
@@ -42,6 +43,7 @@ _LAZY = {
     "Rig": "spec.rig",
     "Segments": "tasks.segment",
     "ThermalMapping": "spec.thermal",
+    "Tracker": "prediction.tracking.tracker",
     "build_model": "nn.build",
     "detect": "prediction.detection",
     "evaluate": "evaluation.evaluate",
@@ -68,6 +70,7 @@ __all__ = [
     "Rig",
     "Segments",
     "ThermalMapping",
+    "Tracker",
     "__version__",
     "build_model",
     "detect",

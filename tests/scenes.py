@@ -64,3 +64,12 @@ def assert_matched(results, expected, fp16):
         np.testing.assert_allclose(found.scores, rows[:, 4], atol=0.001)
     matched, totals = matched_boxes(results, expected)
     assert (matched >= 0.98 * totals).all() and totals.min() > 0, (matched, totals)
+
+
+def camera_frame(order, height, width, padding=0, smoothed=False):
+    """Any bytes in the shape of a camera's format, as a view of rows that are `padding` pixels longer."""
+    layout = order.removesuffix("-709")
+    channels = {"nv12": (), "yuyv": (2,), "uyvy": (2,)}.get(layout, (4,))
+    rows = height * 3 // 2 if layout == "nv12" else height
+    whole = np.random.default_rng(0).integers(0, 256, (rows, width + padding, *channels), np.uint8)
+    return (cv2.GaussianBlur(whole, (0, 0), 1) if smoothed else whole)[:, :width]

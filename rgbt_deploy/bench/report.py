@@ -29,6 +29,16 @@ def load_results(path: PathLike) -> list[Result]:
         raise InputError(f"{path} is not a result of rgbt-bench --json ({type(error).__name__}: {error}).") from error
 
 
+def with_budget(result: Result, milliseconds: float) -> Result:
+    """A result fits if 99 calls in 100 do, both back to back and at the camera's pace."""
+    slowest = max(result["p99_ms"], (result["paced"] or result)["p99_ms"])
+    return result | {"budget": {"ms": milliseconds, "fits": slowest <= milliseconds}}
+
+
+def _verdict(budget: dict[str, Any] | None) -> str | None:
+    return None if budget is None else f"{'yes, within' if budget['fits'] else 'no, over'} {budget['ms']:g} ms"
+
+
 def _rows(result: Result) -> dict[str, str | None]:
     def number(value: float | None, digits: int = 3) -> str | None:
         return None if value is None else f"{value:,.{digits}f}"
@@ -48,6 +58,7 @@ def _rows(result: Result) -> dict[str, str | None]:
         "detections": number(result["detections"], 0),
         "runs": number(result["runs"], 0),
         **{f"{name} ms": f"{result[f'{name}_ms']:,.3f}" for name in ("p50", "p90", "p99")},
+        "fits the budget": _verdict(result.get("budget")),
         "pairs/s": number(result["pairs_per_second"], 1),
         "pairs/s, stream()": number(result["stream_pairs_per_second"], 1),
         **{

@@ -1,5 +1,6 @@
 """rgbt-bench"""
 
+import math
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -27,6 +28,10 @@ def _for_one_of_several(options: dict[str, Any], path: str) -> dict[str, Any]:
 def command(
     *,
     weights: Annotated[list[str] | None, Option(metavar="M [M ...]", help="Model files to compare.")] = None,
+    model: Annotated[
+        list[str] | None, Option(metavar="NAME [NAME ...]", help="Networks to time untrained, like yolo11n-mid-p3.")
+    ] = None,
+    budget: Annotated[float | None, Option(metavar="MS", help="Mark the models whose p99 is within this.")] = None,
     rgb: Annotated[Path | None, Option(help="A visible image. Default: a generated scene.")] = None,
     ir: Annotated[Path | None, Option(help="Its thermal image.")] = None,
     json: Annotated[Path | None, Option(help="Write the results here.")] = None,
@@ -44,9 +49,12 @@ def command(
     """Measure latency from host frames to host boxes, back to back and at a camera's pace."""
     from rgbt_deploy.bench import report
     from rgbt_deploy.bench.run import benchmark
+    from rgbt_deploy.bench.untrained import benchmark_untrained
 
-    if not weights and not merge:
-        raise InputError("There is nothing to measure. Pass --weights MODEL, or --merge with earlier results.")
+    if not (weights or model or merge):
+        raise InputError("There is nothing to measure. Pass --weights FILE, --model NAME, or --merge with results.")
+    if budget is not None and not 0 < budget < math.inf:
+        raise InputError(f"--budget is {budget}. Pass milliseconds, like 33.")
     guard_outputs([json, plot], [*(weights or []), rgb, ir, engine_flags.rig])
     guard_outputs([plot], merge or [])  # --json may add to a file that is merged
     results = [result for path in merge or [] for result in report.load_results(path)]
@@ -55,6 +63,11 @@ def command(
         if len(weights or []) > 1:
             options = _for_one_of_several(options, path)
         results.append(benchmark(path, rgb, ir, runs=runs, seconds=seconds, fps=fps, **options))
+    for name in model or []:
+        options = engine_flags.keywords() | {"modality": None}
+        results.append(benchmark_untrained(name, rgb, ir, runs=runs, seconds=seconds, fps=fps, **options))
+    if budget:
+        results = [report.with_budget(result, budget) for result in results]
     if not results:
         raise InputError("The files after --merge hold no results.")
     with common.printing_beside(json):

@@ -7,7 +7,7 @@ from typing import Annotated
 from typer import Option
 
 from rgbt_deploy.cli import common
-from rgbt_deploy.cli.flags import FrameFlags, ImageSize
+from rgbt_deploy.cli.flags import EndToEndFlags, FrameFlags, ImageSize
 from rgbt_deploy.export import export
 
 
@@ -28,6 +28,7 @@ def command(
     arch: Annotated[str | None, Option(help="Build the native engine for another GPU, like sm_87.")] = None,
     dla: Annotated[int | None, Option(help="Build the TensorRT engine for this DLA core of a Jetson.")] = None,
     frame_flags: FrameFlags,
+    end_to_end_flags: EndToEndFlags,
 ) -> None:
     """Export a model to ONNX, a TensorRT engine and a native engine, and check each against it."""
     result = export(
@@ -44,6 +45,7 @@ def command(
         arch=arch,
         dla=dla,
         **frame_flags.keywords(),
+        **end_to_end_flags.keywords(),
     )
     for path in result.files.values():
         print(f"Wrote {path} ({path.stat().st_size / 1e6:.1f} MB)")

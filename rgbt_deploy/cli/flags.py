@@ -26,6 +26,7 @@ _Crop = Annotated[list[int] | None, Option(metavar="X Y W H", help="The part of 
 _Conf = Annotated[float, Option(help="The lowest score to keep.")]
 _MultiLabel = Annotated[bool, Option(help="Keep every class of a box that passes --conf, and not only its best.")]
 _Rate = Annotated[float | None, Option(help="Frames per second, of a video with no timestamps, like raw H.264.")]
+_FrameSize = Annotated[list[int] | None, Option(metavar="H W", help="Default: the rig's, or the other frame's.")]
 _CameraSize = Annotated[list[int] | None, Option(metavar="H W", help="The frame size to ask this camera for.")]
 
 
@@ -81,7 +82,7 @@ class EngineFlags(FrameFlags):
 
 
 @dataclass
-class SelectionFlags(Flags):
+class KeepingFlags(Flags):
     title = "Which objects"
 
     conf: _Conf = 0.25
@@ -89,10 +90,26 @@ class SelectionFlags(Flags):
     max_det: Annotated[int, Option(help="The most objects to keep of a pair.")] = 300
     classes: Annotated[list[str] | None, Option(help="Keep only these class names or numbers.")] = None
     agnostic: Annotated[bool, Option("--agnostic", help="Remove overlapping boxes of different classes too.")] = False
-    multi_label: _MultiLabel = False
 
     def keywords(self) -> dict[str, Any]:
         return {**super().keywords(), "classes": self.classes or None}
+
+
+@dataclass
+class SelectionFlags(KeepingFlags):
+    multi_label: _MultiLabel = False
+
+
+@dataclass
+class EndToEndFlags(KeepingFlags):
+    title = "End to end"
+
+    end_to_end: Annotated[bool, Option("--end-to-end", help="One ONNX file from raw frames to final boxes.")] = False
+    rgb_size: _FrameSize = None
+    ir_size: _FrameSize = None
+
+    def keywords(self) -> dict[str, Any]:
+        return {**super().keywords(), "rgb_size": self.rgb_size or None, "ir_size": self.ir_size or None}
 
 
 @dataclass
@@ -123,7 +140,9 @@ class SourceFlags(Flags):
     ir_crop: _Crop = None
     tolerance: Annotated[float, Option(help="The most seconds that a pair's frames may be apart.")] = 0.05
     offset: Annotated[float, Option(help="Seconds to add to the thermal frames' times.")] = 0
-    timeout: Annotated[float, Option(help="Give up after this many seconds without a live pair; inf never does.")] = 30
+    timeout: Annotated[
+        float | None, Option(help="Give up after so many seconds without a live pair. Default: 30; inf with --cameras.")
+    ] = None
     check_frozen: Annotated[
         bool | None, Option(help="Take a repeating live thermal frame for a frozen one. Default: unless on a network.")
     ] = None

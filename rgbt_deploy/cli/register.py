@@ -33,7 +33,7 @@ def command(
         raise InputError(f"--output is {output}. Name a .json file, like rig.json.")
     overlay = output.with_name(f"{output.stem}_overlay.png")
     guard_outputs([output, overlay], [rgb, ir, points, rgb_lens, ir_lens, *(source_flags.pair_by or ())])
-    options = source_flags.keywords()
+    options = {name: value for name, value in source_flags.keywords().items() if value is not None}
     result = register(rgb, ir, points, rgb_lens=rgb_lens, ir_lens=ir_lens, pairs=pairs, ir_bits=ir_bits, **options)
     write_image(overlay, result.overlay())
     result.rig.save(output)

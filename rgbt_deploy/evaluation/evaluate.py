@@ -19,6 +19,7 @@ from rgbt_deploy.errors import DataError, InputError
 from rgbt_deploy.evaluation.metrics import Scores
 from rgbt_deploy.evaluation.scorer import Scorer
 from rgbt_deploy.files import PathLike, guard_outputs
+from rgbt_deploy.frames.formats import format_named
 from rgbt_deploy.frames.geometry import Placement
 from rgbt_deploy.frames.pair import make_pair
 from rgbt_deploy.frames.pairing import PairBy
@@ -122,7 +123,7 @@ def _detections(
         except InputError as error:
             raise DataError(f"{sample.rgb} with {sample.ir}: {error}") from error
         frames: dict[str, Any] = {"rgb": rgb, "ir": _shifted(ir, shift)}
-        if engine.channel_order == "rgb":
+        if not format_named(engine.channel_order).bgr:
             frames = {name: frame[..., ::-1] if frame.ndim == 3 else frame for name, frame in frames.items()}
         if without and spec.missing_sensor and isinstance(spec.rig, Rig):
             frames[without] = None

@@ -55,6 +55,7 @@ class Choices(NamedTuple):
     data: Any = None
     int8: bool = False
     max_ap_loss: float = 0.01
+    frame_size: Size | None = None
 
 
 def _with_choices(spec: ModelSpec, choices: Choices) -> tuple[ModelSpec, Dataset | None]:
@@ -72,7 +73,7 @@ def _with_choices(spec: ModelSpec, choices: Choices) -> tuple[ModelSpec, Dataset
     spec = replace(spec, rig=choices.rig or dataset_rig or spec.rig, thermal=spec.thermal.changed(choices.thermal))
     if dataset and not isinstance(spec.rig, Rig):  # a measured rig fixes the frames' sizes itself
         spec = replace(spec, frame_size=dataset.frame_size(spec))
-    return spec, dataset
+    return replace(spec, frame_size=choices.frame_size or spec.frame_size), dataset
 
 
 def _from_onnx(path: PathLike, choices: Choices) -> tuple[SourceGraph, Dataset | None]:

@@ -14,7 +14,7 @@ from rgbt_deploy.files import EXPORT_FILE, PathLike, atomic_path, read_limited
 from rgbt_deploy.runtime.backends import BACKENDS
 from rgbt_deploy.runtime.describe import read_metadata
 from rgbt_deploy.runtime.engine import RGBTEngine
-from rgbt_deploy.runtime.metadata import Metadata
+from rgbt_deploy.runtime.metadata import EndToEndFile, Metadata
 
 _RUN_BY = {"onnx": "onnxruntime", "engine": "tensorrt", "native": "native"}  # the backend of each format
 SUFFIXES = {name: BACKENDS[backend].suffixes[0] for name, backend in _RUN_BY.items()}
@@ -41,13 +41,14 @@ def builder_for(format: str, arch: str | None = None, dla: int | None = None) ->
     return Builder(lambda source, notes: source.graph.SerializeToString(), missing)
 
 
-def _stem(source: Path | None, output: PathLike | None) -> str:
+def _stem(source: Path | None, output: PathLike | None, mark: str) -> str:
+    """`mark` ends a name that the user did not choose."""
     if output is None:
         if source is None:
             raise InputError("A model in memory has no path. Pass output, like output='model.onnx'.")
-        return str(source.with_suffix(""))
+        return str(source.with_suffix("")) + mark
     if Path(output).is_dir() or str(output).endswith(("/", os.sep)):
-        return str(Path(output) / (source.stem if source else "model"))
+        return str(Path(output) / (source.stem if source else "model")) + mark
     return str(Path(output).with_suffix("") if Path(output).suffix.lower() in SUFFIXES.values() else output)
 
 
@@ -58,6 +59,7 @@ def plan_targets(
     arch: str | None,
     dla: int | None,
     notes: list[str],
+    mark: str = "",
 ) -> list[Target]:
     source = Path(weights) if isinstance(weights, str | os.PathLike) else None
     if source is None and not hasattr(weights, "spec"):
@@ -77,7 +79,7 @@ def plan_targets(
             raise InputError(f"{option} is for the {name} format, but --format is {','.join(names)}. Make them agree.")
 
     targets = []
-    stem = _stem(source, output)
+    stem = _stem(source, output, mark)
     for name in dict.fromkeys(names or SUFFIXES):
         path = Path(stem + SUFFIXES[name])
         required = bool(names) or name in implied
@@ -133,6 +135,8 @@ def _replacing(earlier: Path, built: Path) -> list[str]:
         return []
     try:
         old, new = (_settings(read_metadata(path)) for path in (earlier, built))
+    except EndToEndFile:
+        return [f"Replaced {earlier}, an end-to-end export."]
     except ModelFileError:
         return [f"Replaced {earlier}, which was not a whole export of ours."]
     changed = [

@@ -9,6 +9,7 @@ import numpy as np
 
 from rgbt_deploy.errors import InputError
 from rgbt_deploy.frames.device import DeviceFrame
+from rgbt_deploy.frames.formats import BGR, CameraFrame, PixelFormat, format_advice
 from rgbt_deploy.frames.images import read_image, read_thermal
 from rgbt_deploy.spec.sizes import MAX_FRAME_SIDE, MAX_PIXELS
 
@@ -56,6 +57,13 @@ def _load(source: Any, name: str, bgr: bool, raw_counts: bool = False) -> tuple[
     return (image if bgr or image.ndim == 2 else image[..., ::-1]), True
 
 
+def _check_size(shape: tuple[int, ...], name: str) -> None:
+    if not 0 < shape[0] * shape[1] <= MAX_PIXELS or max(shape) > MAX_FRAME_SIDE:
+        raise InputError(
+            f"{name} has shape {shape}. A frame has 1 to {MAX_PIXELS:,} pixels and sides of at most {MAX_FRAME_SIDE:,}."
+        )
+
+
 def _check_layout(frame: Frame, name: str, layouts: str) -> Frame:
     shape = frame.shape
     if frame.ndim == 3 and shape[2] == 1:
@@ -66,12 +74,12 @@ def _check_layout(frame: Frame, name: str, layouts: str) -> Frame:
                 f"{name} has shape {shape}, which looks channels-first. "
                 f"Pass {layouts}, for example {name}.transpose(1, 2, 0)."
             )
-        hint = {3: f", for example {name}[..., :3] to drop alpha", 4: "; infer_batch takes several pairs"}
-        raise InputError(f"{name} has shape {shape}. Pass {layouts}{hint.get(frame.ndim, '')}.")
-    if not 0 < shape[0] * shape[1] <= MAX_PIXELS or max(shape) > MAX_FRAME_SIDE:
-        raise InputError(
-            f"{name} has shape {shape}. A frame has 1 to {MAX_PIXELS:,} pixels and sides of at most {MAX_FRAME_SIDE:,}."
-        )
+        hint = "; infer_batch takes several pairs" if frame.ndim == 4 else ""
+        if shape[2:] == (4,):
+            hint = f", for example {name}[..., :3] to drop alpha"
+        advice = format_advice(shape) if name == "rgb" else ""
+        raise InputError(f"{name} has shape {shape}. Pass {layouts}{hint}.{advice}")
+    _check_size(shape, name)
     return frame
 
 
@@ -92,27 +100,39 @@ def _check_thermal_type(frame: Frame) -> None:
     )
 
 
-def check_pair(rgb: Any, ir: Any, bgr: bool = True, raw_counts: bool = True) -> tuple[Frame | None, Frame | None]:
-    """Visible as HxWx3 uint8 and thermal as HxW or HxWx3, uint8, uint16 or float, in the caller's channel order.
+def _visible(rgb: Any, thermal: Frame | None, format: PixelFormat) -> Frame | CameraFrame:
+    frame, is_image = _load(rgb, "rgb", format.bgr)
+    if format.holds(frame.shape) and not is_image:
+        wrapped = CameraFrame(frame, format)
+        wrapped.check()
+        _check_size(wrapped.shape, "rgb")
+        return wrapped
 
-    None stays None. `raw_counts` is whether a radiometric JPEG gives those, or its picture.
+    frame = _check_layout(frame, "rgb", "HxWx3")
+    if frame.dtype != _UINT8:
+        cause = f" {_SWAPPED}." if frame.dtype.itemsize > 1 and frame.ndim == 2 else ""
+        raise InputError(f"rgb has dtype {frame.dtype}.{cause} Pass uint8, from 0 to 255.")
+    if frame.ndim == 3:
+        return frame
+    if is_image and not _has_colour(thermal):
+        return cv2.cvtColor(frame, cv2.COLOR_GRAY2BGR)  # a monochrome camera's file
+    cause = f" {_SWAPPED}." if thermal is not None and thermal.ndim == 3 else ""
+    raise InputError(
+        f"rgb has shape {frame.shape}, one channel.{cause}{'' if is_image else format_advice(frame.shape)} Pass HxWx3; "
+        "for a monochrome camera, cv2.cvtColor(rgb, cv2.COLOR_GRAY2BGR)."
+    )
+
+
+def check_pair(rgb: Any, ir: Any, format: PixelFormat = BGR, raw_counts: bool = True) -> tuple[Any, Frame | None]:
+    """Visible as HxWx3 uint8 or a CameraFrame, and thermal as HxW or HxWx3: uint8, uint16 or float.
+
+    Channels stay in the caller's order, and None stays None. `raw_counts` is whether a radiometric JPEG gives those.
     """
-    visible = thermal = None
+    thermal = None
     if ir is not None:
-        thermal = _check_layout(_load(ir, "ir", bgr, raw_counts)[0], "ir", "HxW, HxWx1 or HxWx3")
+        thermal, _ = _load(ir, "ir", format.bgr, raw_counts)
+        if format.layout == "four" and format.holds(thermal.shape):
+            thermal = thermal[..., :3] if isinstance(thermal, np.ndarray) else thermal.drop_alpha()
+        thermal = _check_layout(thermal, "ir", "HxW, HxWx1 or HxWx3")
         _check_thermal_type(thermal)
-    if rgb is not None:
-        visible, is_image = _load(rgb, "rgb", bgr)
-        visible = _check_layout(visible, "rgb", "HxWx3")
-        if visible.dtype != _UINT8:
-            cause = f" {_SWAPPED}." if visible.dtype.itemsize > 1 and visible.ndim == 2 else ""
-            raise InputError(f"rgb has dtype {visible.dtype}.{cause} Pass uint8, from 0 to 255.")
-        if visible.ndim == 2:
-            if is_image and not _has_colour(thermal):
-                return cv2.cvtColor(visible, cv2.COLOR_GRAY2BGR), thermal  # a monochrome camera's file
-            cause = f" {_SWAPPED}." if thermal is not None and thermal.ndim == 3 else ""
-            raise InputError(
-                f"rgb has shape {visible.shape}, one channel.{cause} Pass HxWx3; for a monochrome camera, "
-                "cv2.cvtColor(rgb, cv2.COLOR_GRAY2BGR)."
-            )
-    return visible, thermal
+    return (None if rgb is None else _visible(rgb, thermal, format)), thermal

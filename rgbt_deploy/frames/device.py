@@ -39,6 +39,9 @@ class DeviceFrame:
             raise InputError(f"{name} is a device array of {dtype} that is misaligned or byte-swapped. Pass a copy.")
         return cls(address, shape, strides, dtype, _producer_stream(array, interface), array)
 
+    def drop_alpha(self) -> "DeviceFrame":
+        return replace(self, shape=(*self.shape[:2], 3))
+
     def drop_channel_axis(self) -> "DeviceFrame":
         return replace(self, shape=self.shape[:2], strides=self.strides[:2])
 

@@ -8,6 +8,7 @@ import numpy as np
 from rgbt_deploy.errors import InputError
 from rgbt_deploy.frames.advice import warn_of_thermal
 from rgbt_deploy.frames.check import Frame, check_pair
+from rgbt_deploy.frames.formats import BGR, CameraFrame, PixelFormat
 from rgbt_deploy.frames.geometry import Placement, place
 from rgbt_deploy.frames.prepare import align, thermal_picture, write_planes
 from rgbt_deploy.spec.model import ModelSpec
@@ -17,16 +18,16 @@ _FORMS_KEPT = 32
 
 
 class Pair(NamedTuple):
-    rgb: Frame | None  # None if missing, or if the model does not read it
+    rgb: Frame | CameraFrame | None  # None if missing, or if the model does not read it
     ir: Frame | None
     placement: Placement
     thermal: ThermalMapping
     bgr: bool
 
 
-def make_pair(spec: ModelSpec, rgb: Any, ir: Any, bgr: bool = True) -> Pair:
+def make_pair(spec: ModelSpec, rgb: Any, ir: Any, format: PixelFormat = BGR) -> Pair:
     """Check what a caller passed against what the model needs."""
-    frames = dict(zip(("rgb", "ir"), check_pair(rgb, ir, bgr, spec.takes_raw_counts)))
+    frames = dict(zip(("rgb", "ir"), check_pair(rgb, ir, format, spec.takes_raw_counts)))
     read = {port.name: frames[port.name] for port in spec.inputs}
     missing = [name for name, frame in read.items() if frame is None]
     if len(missing) == len(read):
@@ -44,7 +45,7 @@ def make_pair(spec: ModelSpec, rgb: Any, ir: Any, bgr: bool = True) -> Pair:
     mapping = spec.thermal
     if isinstance(thermal, np.ndarray) and thermal.dtype.kind == "f":
         thermal, mapping = mapping.as_counts(thermal)
-    return Pair(read.get("rgb"), thermal, placement, mapping, bgr)
+    return Pair(read.get("rgb"), thermal, placement, mapping, format.bgr)
 
 
 def _form(frame: Any) -> tuple | None:
@@ -55,35 +56,42 @@ def _form(frame: Any) -> tuple | None:
 
 
 class PairMaker:
-    """`make_pair` for one model. A camera's arrays all have one form, which needs checking only once."""
+    """`make_pair` for one model and rig. A camera's arrays all have one form, which needs checking only once."""
 
-    def __init__(self, spec: ModelSpec) -> None:
+    def __init__(self, spec: ModelSpec, format: PixelFormat = BGR) -> None:
         self.spec = spec
+        self.format = format
         self._reads_rgb = bool(spec.channels("rgb"))
         self._reads_ir = bool(spec.channels("ir"))
-        self._placements: dict[tuple, Placement] = {}
+        self._known: dict[tuple, tuple[Placement, bool]] = {}  # and whether the visible frame is in a camera's form
         self._seen_thermal = False
 
-    def make(self, rgb: Any, ir: Any, bgr: bool) -> Pair:
+    def make(self, rgb: Any, ir: Any) -> Pair:
         forms = _form(rgb), _form(ir)
         read_rgb = rgb if self._reads_rgb else None
         read_ir = ir if self._reads_ir else None
-        if placement := self._placements.get(forms):
-            return Pair(read_rgb, read_ir, placement, self.spec.thermal, bgr)
-        pair = make_pair(self.spec, rgb, ir, bgr)
+        if known := self._known.get(forms):
+            placement, raw = known
+            visible = CameraFrame(rgb, self.format) if raw else read_rgb
+            return Pair(visible, read_ir, placement, self.spec.thermal, self.format.bgr)
+
+        pair = make_pair(self.spec, rgb, ir, self.format)
         if pair.ir is not None and not self._seen_thermal:
             self._seen_thermal = True
-            warn_of_thermal(self.spec, pair.ir, pair.thermal, bgr)
-        if None not in forms and pair.rgb is read_rgb and pair.ir is read_ir:
-            if len(self._placements) == _FORMS_KEPT:
-                self._placements.clear()
-            self._placements[forms] = pair.placement
+            warn_of_thermal(self.spec, pair.ir, pair.thermal, pair.bgr)
+        given = pair.rgb.raw if isinstance(pair.rgb, CameraFrame) else pair.rgb
+        if None not in forms and given is read_rgb and pair.ir is read_ir:
+            if len(self._known) == _FORMS_KEPT:
+                self._known.clear()
+            self._known[forms] = pair.placement, isinstance(pair.rgb, CameraFrame)
         return pair
 
 
 def aligned_picture(spec: ModelSpec, pair: Pair, name: str) -> np.ndarray:
     """The 8-bit frame of one input as it fills the inner rectangle: HxW or HxWx3. The pair must be on the host."""
     frame = getattr(pair, name)
+    if isinstance(frame, CameraFrame):
+        frame = frame.converted()
     if name == "ir" and frame is not None:
         frame = thermal_picture(frame, spec.channels("ir"), pair.thermal, pair.bgr)
     return align(frame, name, pair.placement, spec.resize)

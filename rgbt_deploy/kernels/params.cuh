@@ -5,7 +5,7 @@ typedef unsigned long long u64;
 
 enum Method { COPY, LINEAR, AREA, WARP };
 
-// See Tails in frames/thermal.py.
+// See Tails in spec/thermal.py.
 struct Tails {
     unsigned beside_core[2];
     int reach[2];
@@ -31,8 +31,18 @@ struct FrameView {
     Tails tails;
 };
 
+// The colour of a visible frame in NV12, YUYV or UYVY, whose FrameView is of its Y. Two pixels of a row share a U, and
+// a V one pixel after it.
+struct Chroma {
+    const unsigned char* address;  // of the whole frame's first U; null for any other frame
+    int left, top;                 // of the FrameView in that frame
+    int row_shift;                 // 1 if two rows share them too
+    float v_in_red, u_in_green, v_in_green, u_in_blue;
+};
+
 struct Item {
     FrameView rgb, ir;
+    Chroma chroma;
     int left, top, width, height;  // the inner rectangle of the network's input
     float scale_x, scale_y;        // camera pixels per network pixel
     float window_left, window_top, window_width, window_height;

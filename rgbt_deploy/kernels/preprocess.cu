@@ -1,7 +1,8 @@
-// Both frames to the network's input in one pass: registration, resize, padding, channel order, thermal mapping,
-// scale, type and layout. The twin is frames/prepare.py; the two agree within a grey level.
+// Both frames to the network's input in one pass: colour conversion, registration, resize, padding, channel order,
+// thermal mapping, scale, type and layout. The twin is frames/prepare.py; the two agree within a grey level.
 
 constexpr float PAD_VALUE = 114.f;
+constexpr float LUMA_GAIN = 1.164f;
 constexpr int WARP_STEP = 8;
 constexpr int THREAD_ROWS = 4;  // a thread's pixels. They share the reading of the parameters
 
@@ -27,21 +28,37 @@ __device__ __forceinline__ float to_float(unsigned number) { return __uint_as_fl
 __device__ __forceinline__ float nearest_whole(float positive) { return positive + WHOLE - WHOLE; }
 
 // Reads a frame. Counts are mapped before they are interpolated, so a hot pixel cannot smear.
-template <int N> struct Reader {
+template <int N, bool YUV> struct Reader {
     const FrameView& source;
+    const Chroma& chroma;
     float sign, black;
 
-    __device__ __forceinline__ Reader(const FrameView& source)
-        : source(source), sign(source.invert ? -1.f : 1.f), black(source.invert ? 255.f : 0.f) {}
+    __device__ __forceinline__ Reader(const FrameView& source, const Chroma& chroma)
+        : source(source), chroma(chroma), sign(source.invert ? -1.f : 1.f), black(source.invert ? 255.f : 0.f) {}
 
     __device__ __forceinline__ Levels<N> mapped(int count) const {
         return Levels<N>::all(nearest_whole(fminf(to_float(max(count - source.low, 0)) * source.gain, 255.f)));
     }
 
-    // Not yet inverted, which can wait until the samples have been summed.
-    __device__ __forceinline__ Levels<N> levels(const unsigned char* at) const {
+    // Each sample is converted and clipped by itself, as if the whole frame had been.
+    __device__ __forceinline__ Levels<3> converted(const unsigned char* at, int x, int y) const {
+        const int column = (x + chroma.left) & ~1, row = (y + chroma.top) >> chroma.row_shift;
+        const unsigned char* u_at =
+            chroma.address + (long long)row * source.row_stride + (long long)column * source.pixel_stride;
+        const float u = to_float(__ldg(u_at)) - 128.f, v = to_float(__ldg(u_at + source.pixel_stride)) - 128.f;
+        const float luma = fmaxf(to_float(__ldg(at)) - 16.f, 0.f) * LUMA_GAIN;
+        const auto level = [](float value) { return nearest_whole(fminf(fmaxf(value, 0.f), 255.f)); };
+        return {level(fmaf(v, chroma.v_in_red, luma)),
+                level(fmaf(v, chroma.v_in_green, fmaf(u, chroma.u_in_green, luma))),
+                level(fmaf(u, chroma.u_in_blue, luma))};
+    }
+
+    // Of pixel (x, y), which is at `at`. Not yet inverted, which can wait until the samples have been summed.
+    __device__ __forceinline__ Levels<N> levels(const unsigned char* at, int x, int y) const {
         Levels<N> levels;
-        if constexpr (N == 3) {
+        if constexpr (YUV) {
+            levels = converted(at, x, y);
+        } else if constexpr (N == 3) {
             for (int channel = 0; channel < 3; ++channel)
                 levels.at[channel] = to_float(__ldg(at + channel * source.channel_stride));
         } else {
@@ -55,13 +72,13 @@ template <int N> struct Reader {
         const float left = floorf(x), top = floorf(y), across = x - left, down = y - top;
         const int first_column = left, first_row = top;
         auto sum = Levels<N>::all(0.f);
-#pragma unroll
+#pragma unroll(YUV ? 2 : 4)  // or registers would spill
         for (int corner = 0; corner < 4; ++corner) {
             const int column = first_column + corner % 2, row = first_row + corner / 2;
             const int inside_column = min(max(column, 0), source.width - 1),
                       inside_row = min(max(row, 0), source.height - 1);
             const bool padded = pad_outside && (column != inside_column || row != inside_row);
-            const auto sample = levels(pixel_at(source, inside_column, inside_row));
+            const auto sample = levels(pixel_at(source, inside_column, inside_row), inside_column, inside_row);
             const float weight = (corner % 2 ? across : 1.f - across) * (corner / 2 ? down : 1.f - down);
             sum.add(padded ? Levels<N>::all(fmaf(PAD_VALUE, sign, black)) : sample, weight);
         }
@@ -80,11 +97,13 @@ template <int N> struct Reader {
 #pragma unroll 1
         for (int row = 0; row < rows; ++row, line += source.row_stride) {
             auto of_row = Levels<N>::all(0.f);
-            of_row.add(levels(line), first_share);
-            of_row.add(levels(line + (columns - 1ll) * source.pixel_stride), columns > 1 ? last_share : 0.f);
+            of_row.add(levels(line, left, top + row), first_share);
+            of_row.add(levels(line + (columns - 1ll) * source.pixel_stride, left + columns - 1, top + row),
+                       columns > 1 ? last_share : 0.f);
             const unsigned char* at = line;
 #pragma unroll 1
-            for (int column = 2; column < columns; ++column) of_row.add(levels(at += source.pixel_stride), 1.f);
+            for (int column = 2; column < columns; ++column)
+                of_row.add(levels(at += source.pixel_stride, left + column - 1, top + row), 1.f);
             const float upper = to_float(top + row);
             sum.add(of_row, fminf(upper + 1.f, y + tall) - fmaxf(upper, y));
         }
@@ -115,21 +134,23 @@ template <int N> struct Reader {
 };
 
 // Pixel (x, y) of the network's input, from 0 to 1. With ONLY_COPIES it has no branch, so several can load at once.
-template <int N, bool ONLY_COPIES>
+template <int N, bool ONLY_COPIES, bool YUV = false>
 __device__ __forceinline__ Colour input_pixel(const Item& item, const FrameView& source, int x, int y) {
-    const Reader<N> reader(source);
+    const Reader<N, YUV> reader(source, item.chroma);
     x -= item.left, y -= item.top;
     const bool inside = (unsigned)x < (unsigned)item.width && (unsigned)y < (unsigned)item.height;
     auto sum = Levels<N>::all(0.f);
     float share = 1.f;
     if (ONLY_COPIES) {
-        const unsigned char* at = pixel_at(source, inside ? x : 0, inside ? y : 0);
+        if (!inside) x = y = 0;
+        const unsigned char* at = pixel_at(source, x, y);
         // Byte by byte, so that 8-bit and 16-bit frames take the same instructions.
-        sum = N == 3 ? reader.levels(at) : reader.mapped(__ldg(at) | (__ldg(at + source.wide) & -source.wide) << 8);
+        sum = N == 3 ? reader.levels(at, x, y)
+                     : reader.mapped(__ldg(at) | (__ldg(at + source.wide) & -source.wide) << 8);
     } else if (inside && source.address) {
         const float wide = source.shrink_x, tall = source.shrink_y;
         if (source.method == COPY) {
-            sum = reader.levels(pixel_at(source, x, y));
+            sum = reader.levels(pixel_at(source, x, y), x, y);
         } else if (source.taps) {  // WARP. One more test of `method` would compile to a jump through a table
             sum = reader.warped(x, y);
         } else if (source.method == AREA) {
@@ -168,6 +189,18 @@ __device__ __forceinline__ void store_planes(void* out, int channels, int half, 
     }
 }
 
+template <bool YUV, class Store>
+__device__ __forceinline__ void any_pair(const Item& item, int x, int top, const Store& store) {
+#pragma unroll 1
+    for (int y = top; y < top + THREAD_ROWS; ++y) {
+        asm volatile("" ::: "memory");  // read the parameters again, since keeping them all would spill registers
+        const Colour rgb = input_pixel<3, false, YUV>(item, item.rgb, x, y);
+        const bool false_colour = item.ir.colour && !item.ir.to_grey;
+        store(y, rgb,
+              false_colour ? input_pixel<3, false>(item, item.ir, x, y) : input_pixel<1, false>(item, item.ir, x, y));
+    }
+}
+
 // Block: (32, 8). Grid: (width / 32, height / 32, pairs).
 // If `packed` is 0 the outputs are NCHW. If it is 4 or 8, `rgb_out` is NHWC with that many channels, visible first.
 extern "C" __global__ void __launch_bounds__(256, 4)
@@ -194,7 +227,8 @@ preprocess(const Params* __restrict__ params, void* __restrict__ rgb_out, void* 
     };
 
     const auto is_copied = [](const FrameView& source) { return source.address && source.method == COPY; };
-    if (is_copied(item.rgb) && is_copied(item.ir) && !item.ir.colour) {  // the usual pair: at the input's own size
+    // The usual pair: at the input's own size.
+    if (is_copied(item.rgb) && is_copied(item.ir) && !item.ir.colour && !item.chroma.address) {
         Colour rgb[THREAD_ROWS], ir[THREAD_ROWS];
 #pragma unroll
         for (int row = 0; row < THREAD_ROWS; ++row) {
@@ -205,12 +239,6 @@ preprocess(const Params* __restrict__ params, void* __restrict__ rgb_out, void* 
         for (int row = 0; row < THREAD_ROWS; ++row) store(top + row, rgb[row], ir[row]);
         return;
     }
-#pragma unroll 1
-    for (int y = top; y < top + THREAD_ROWS; ++y) {
-        asm volatile("" ::: "memory");  // read the parameters again, since keeping them all would spill registers
-        const Colour rgb = input_pixel<3, false>(item, item.rgb, x, y);
-        const bool false_colour = item.ir.colour && !item.ir.to_grey;
-        store(y, rgb,
-              false_colour ? input_pixel<3, false>(item, item.ir, x, y) : input_pixel<1, false>(item, item.ir, x, y));
-    }
+    if (item.chroma.address) any_pair<true>(item, x, top, store);
+    else any_pair<false>(item, x, top, store);
 }

@@ -16,7 +16,7 @@ import numpy as np
 
 from rgbt_deploy.files import STANDARD_OUTPUT, atomic_path, cannot_write, is_live_log, is_stream
 from rgbt_deploy.frames.images import write_image
-from rgbt_deploy.prediction.detection import StreamResult
+from rgbt_deploy.prediction.results import StreamResult
 
 LIVE_RATE = 15  # frames per second of a live source's video
 RESERVE = 16 << 20  # bytes of disk that a video leaves free, to be sure of room for its index

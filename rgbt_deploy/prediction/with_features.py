@@ -7,7 +7,7 @@ import numpy as np
 
 from rgbt_deploy.errors import InputError
 from rgbt_deploy.frames.draw import side_by_side
-from rgbt_deploy.prediction.detection import StreamResult
+from rgbt_deploy.prediction.results import StreamResult
 from rgbt_deploy.runtime.backends import BACKENDS
 from rgbt_deploy.runtime.engine import RGBTEngine
 
@@ -28,6 +28,6 @@ def with_features(
 
     class WithMaps(StreamResult):
         def picture(self, labels: bool = True) -> np.ndarray:
-            return side_by_side([super().picture(labels), *maps.pictures(engine.spec, self.pair.rgb, self.pair.ir)])
+            return side_by_side([super().picture(labels), *maps.pictures(engine.spec, self.pair.bgr, self.pair.ir)])
 
     return lambda result: WithMaps(**vars(result))

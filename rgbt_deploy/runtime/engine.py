@@ -13,6 +13,7 @@ import numpy as np
 from rgbt_deploy.errors import InputError, ModelFileError
 from rgbt_deploy.files import PathLike
 from rgbt_deploy.forks import ForkAware, never_free
+from rgbt_deploy.frames.formats import format_named
 from rgbt_deploy.frames.pair import Pair, PairMaker
 from rgbt_deploy.frames.probe import probe_pair
 from rgbt_deploy.hub import model_file
@@ -39,7 +40,8 @@ class RGBTEngine(ForkAware):
     path: the file, or hf://OWNER/REPOSITORY/FILE.
     device: "auto", "cpu", "cuda" or "cuda:N".
     backend: "openvino" runs an .onnx file on the CPU in OpenVINO, in place of "onnxruntime".
-    channel_order: of colour arrays, "bgr" (OpenCV's) or "rgb". Files and PIL images know their own.
+    channel_order: of colour arrays: "bgr" (OpenCV's), "rgb", "bgra", "rgba", or for the visible frame "nv12", "yuyv" or
+        "uyvy", each also as "nv12-709". Files and PIL images know their own.
     rig: a Rig, the path of a rig file, or "same-view", in place of the one that the model carries.
     thermal: a ThermalMapping in place of the model's, or a dictionary of the fields to change in it.
     imgsz, modality: for a .pt file only; a long side or (H, W), and see `load_model`.
@@ -61,8 +63,7 @@ class RGBTEngine(ForkAware):
         **unknown: Any,
     ) -> None:
         refuse_unknown(unknown, ENGINE_OPTIONS)
-        if str(channel_order).lower() not in ("bgr", "rgb"):
-            raise InputError(f"channel_order is {channel_order!r}. Pass 'bgr' or 'rgb'.")
+        self._format = format_named(channel_order)
         given_rig = as_rig(rig)
         self.channel_order = channel_order.lower()
         self._lock = threading.RLock()
@@ -94,7 +95,7 @@ class RGBTEngine(ForkAware):
     @spec.setter
     def spec(self, spec: ModelSpec) -> None:
         self._task = task_of(spec)
-        self._pairs = PairMaker(spec)
+        self._pairs = PairMaker(spec, self._format)
 
     @property
     def class_names(self) -> tuple[str, ...]:
@@ -141,10 +142,14 @@ class RGBTEngine(ForkAware):
         for start in range(0, len(frames), self.spec.batch):
             batch = frames[start : start + self.spec.batch]
             pairs = [self._numbered_pair(index, pair) for index, pair in enumerate(batch, start)]
-            with self._lock:
-                for pair, kept in zip(pairs, self._open().run(pairs, selection)):
-                    found.append(self._task.result(self.spec, kept, pair.placement, selection))
+            found += self.run_batch(pairs, selection)
         return found
+
+    def run_batch(self, pairs: Sequence[Pair], selection: Selection) -> list[Detections]:
+        """For the rest of this package: one batch of checked pairs, each of which may have its own rig."""
+        with self._lock:
+            results = zip(pairs, self._open().run(pairs, selection))
+            return [self._task.result(self.spec, kept, pair.placement, selection) for pair, kept in results]
 
     def stream(
         self,
@@ -242,9 +247,11 @@ class RGBTEngine(ForkAware):
         return self._pipeline
 
     def _pair(self, rgb: Any, ir: Any) -> Pair:
-        return self._pairs.make(rgb, ir, self.channel_order == "bgr")
+        return self._pairs.make(rgb, ir)
 
     def _numbered_pair(self, index: int, frames: Any) -> Pair:
+        if isinstance(frames, Pair):
+            return frames
         try:
             rgb, ir = frames
         except (TypeError, ValueError):

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from rgbt_deploy.errors import GPUError
+from rgbt_deploy.frames.formats import CameraFrame
 from rgbt_deploy.frames.geometry import Placement
 from rgbt_deploy.frames.pair import Pair
 from rgbt_deploy.runtime.cuda import params
@@ -143,13 +144,7 @@ class GPUPipeline:
     def _grid(self, placement: Placement) -> int:
         if placement.warp is None:
             return 0
-        key = (
-            placement.camera,
-            placement.window,
-            placement.inner,
-            placement.rgb_size,
-            placement.ir_size,
-        )  # of its one rig
+        key = placement.rig, placement.camera, placement.window, placement.inner
         if key not in self._grids:
             self._grids[key] = self._device.upload(np.ascontiguousarray(placement.warp.grid))
         return self._grids[key]
@@ -159,12 +154,13 @@ class GPUPipeline:
         sharing = self._sharing
         staged: list[params.Staged] = []
         for pair, (visible, thermal) in zip(pairs, slot.frames):
-            rgb = ir = None
+            rgb = ir = format = None
             if pair.rgb is not None:
-                rgb = visible.stage(pair.rgb, stream, overlapped, bool(sharing and sharing.suits(pair, pair.rgb.shape)))
+                frame, format = pair.rgb if isinstance(pair.rgb, CameraFrame) else (pair.rgb, None)
+                rgb = visible.stage(frame, stream, overlapped, bool(sharing and sharing.suits(pair, pair.rgb.shape)))
             if pair.ir is not None:
                 ir = thermal.stage(pair.ir, stream, overlapped, bool(sharing and sharing.suits(pair, pair.ir.shape)))
-            staged.append((rgb, ir, pair.placement, pair.thermal, pair.bgr))
+            staged.append((rgb, ir, pair.placement, pair.thermal, pair.bgr, format))
         if overlapped:
             cu.StreamSynchronize(stream)  # the source may overwrite its frames as soon as it is asked for more
         if (slot, selection, staged) != self._described:  # a camera's calls are all alike

@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Sequence
 from time import perf_counter
+from typing import Any
 
 import numpy as np
 
-from rgbt_deploy.frames.check import Frame
 from rgbt_deploy.frames.device import DeviceFrame
+from rgbt_deploy.frames.formats import CameraFrame
 from rgbt_deploy.frames.pair import Pair, write_inputs
 from rgbt_deploy.runtime.nms import survivors
 from rgbt_deploy.runtime.pipeline import Pending
@@ -19,7 +20,9 @@ from rgbt_deploy.tasks.selection import Selection
 HostNetwork = Callable[[dict[str, np.ndarray]], Sequence[np.ndarray]]
 
 
-def _on_host(frame: Frame | None) -> np.ndarray | None:
+def _on_host(frame: Any) -> Any:
+    if isinstance(frame, CameraFrame):
+        return frame._replace(raw=_on_host(frame.raw))
     if not isinstance(frame, DeviceFrame):
         return frame
     from rgbt_deploy.runtime.cuda.frames import download

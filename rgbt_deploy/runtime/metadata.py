@@ -14,6 +14,11 @@ from rgbt_deploy.spec.model import ModelSpec
 from rgbt_deploy.tasks import task_of
 
 ONNX_KEY = "rgbt_deploy"
+END_TO_END_KEY = "end_to_end"  # all that such a file has under that key
+
+
+class EndToEndFile(ModelFileError):
+    pass
 
 
 def _encoded(arrays: dict[str, np.ndarray]) -> dict[str, str]:
@@ -64,6 +69,11 @@ class Metadata:
             )
         try:
             stored = json.loads(text)
+            if END_TO_END_KEY in stored:
+                raise EndToEndFile(
+                    f"{path} is an end-to-end export, which ONNX Runtime or TensorRT runs by itself. For RGBTEngine "
+                    "and the commands, export without --end-to-end."
+                )
             spec = ModelSpec.from_dict(stored["spec"])
             reference = stored["reference"]
             task_of(spec)

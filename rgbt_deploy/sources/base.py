@@ -11,13 +11,17 @@ from typing import Any, Literal
 
 import numpy as np
 
+from rgbt_deploy.files import PathLike
 from rgbt_deploy.forks import ForkAware, never_free
+from rgbt_deploy.frames.formats import BGR, PixelFormat, as_bgr, format_named
 from rgbt_deploy.frames.names import Words
 from rgbt_deploy.frames.pairing import PairBy
 from rgbt_deploy.frames.swap import swap_evidence
 from rgbt_deploy.sources.address import Address, SourceError
 from rgbt_deploy.sources.pairing import Stamped
+from rgbt_deploy.spec.rig import Rig, as_rig
 from rgbt_deploy.spec.sizes import Size
+from rgbt_deploy.spec.thermal import ThermalChange
 
 log = logging.getLogger("rgbt_deploy.sources")
 
@@ -63,6 +67,9 @@ class SourceOptions:
     pair_by: PairBy | None = None  # for folders: your words for visible and thermal, or a file that lists the pairs
     rgb_crop: Crop | None = None  # the part of each frame to use
     ir_crop: Crop | None = None
+    rgb_format: str = "bgr"  # what to ask a visible camera or pipeline for, like "nv12"; see RGBTEngine's channel_order
+    rig: Rig | PathLike | None = None  # for `detect`, in place of the engine's
+    thermal: ThermalChange = None  # likewise
 
     def __post_init__(self) -> None:
         ranges = {"tolerance": (0, 2), "offset": (-MAX_OFFSET, MAX_OFFSET), "timeout": (0.01, float("inf"))}
@@ -80,6 +87,14 @@ class SourceOptions:
         for name in ("rgb_crop", "ir_crop"):
             if (crop := getattr(self, name)) is not None and not _is_crop(crop):
                 raise SourceError(f"{name} is {crop!r}. Pass x, y, width and height in whole pixels, like 0 0 640 512.")
+        format_named(self.rgb_format, "rgb_format")
+        object.__setattr__(self, "rig", as_rig(self.rig))
+
+    @property
+    def format(self) -> PixelFormat:
+        """Frames that are to be cropped come as B, G, R."""
+        format = format_named(self.rgb_format)
+        return BGR if format.layout == "three" or self.rgb_crop is not None else format
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,6 +108,12 @@ class FramePair:
     skew: float | None = None  # the thermal frame's time less the visible one's, after the offset
     files: Mapping[str, Path] = field(default_factory=dict)  # for images
     name: Path | None = None  # for images: the path below the source's folder
+    format: PixelFormat = BGR  # of `rgb`, unless that has three channels: then it is B, G, R
+
+    @property
+    def bgr(self) -> np.ndarray | None:
+        """The visible frame as B, G, R, converted now if need be."""
+        return None if self.rgb is None else as_bgr(self.rgb, self.format)
 
     def __iter__(self) -> Iterator[np.ndarray | None]:
         return iter((self.rgb, self.ir))
@@ -119,7 +140,9 @@ class PairedSource(ForkAware):
     def __init__(self, addresses: Mapping[str, Address], options: SourceOptions) -> None:
         self._addresses = addresses
         self.options = options
+        self._format = options.format
         self.stopped = False
+        self.overtaken = 0  # pairs that a newer one replaced, while they waited for a shared engine
         self.notes: list[str] = []  # what ended early, or was left out
         self._pairs = self._read()
         self._reading = threading.RLock()
@@ -137,6 +160,16 @@ class PairedSource(ForkAware):
     def dropped(self) -> dict[str, int]:
         """Each sensor's frames that were in no pair."""
         return dict.fromkeys(SENSORS, 0)
+
+    @property
+    def stem(self) -> str:
+        """For the name of a file of results."""
+        first = next(iter(self._addresses.values()))
+        return Path(first.target).stem if first.kind == "video" else "video"
+
+    def inputs(self) -> Iterator[Any]:
+        """What it reads, for `guard_outputs`."""
+        yield from (address.target for address in self._addresses.values())
 
     def stop(self) -> None:
         """End the iteration soon. Safe from any thread, and from a signal handler."""
@@ -189,11 +222,13 @@ class PairedSource(ForkAware):
                 if self._inherited:
                     raise SourceError("This source was being read before the process forked. Open it in the child.")
                 pair = next(self._pairs)
+            if self._format is not BGR:
+                pair = replace(pair, format=self._format)
             if self.options.rgb_crop is not None or self.options.ir_crop is not None:
                 pair = self._views(pair)
             if self._swap_unchecked and pair.rgb is not None and pair.ir is not None:
                 self._swap_unchecked = False
-                self._check_swap(pair.rgb, pair.ir)
+                self._check_swap(as_bgr(pair.rgb, pair.format), pair.ir)
             return pair
         except BaseException:
             self.close()

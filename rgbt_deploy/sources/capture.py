@@ -9,7 +9,10 @@ import cv2
 import numpy as np
 
 from rgbt_deploy.errors import BackendError
+from rgbt_deploy.frames.formats import BGR, PixelFormat, format_advice
 from rgbt_deploy.sources.address import Address, SourceError
+from rgbt_deploy.sources.asking import fourcc, pipeline_giving
+from rgbt_deploy.sources.base import log
 from rgbt_deploy.sources.pairing import Stamped
 from rgbt_deploy.spec.sizes import MAX_PIXELS, Size
 
@@ -31,16 +34,17 @@ def strip_telemetry(frame: np.ndarray) -> np.ndarray:
     return frame[rows:] if top > bottom else frame[:-rows]
 
 
-def _open_camera(address: Address, counts: bool, size: Size | None) -> Any:
+def _open_camera(address: Address, counts: bool, size: Size | None, format: PixelFormat) -> Any:
     # Left to choose, OpenCV may take GStreamer or Media Foundation, which ignore the pixel format that we ask for.
     backend = {"linux": cv2.CAP_V4L2, "win32": cv2.CAP_DSHOW if counts else cv2.CAP_ANY}.get(sys.platform, cv2.CAP_ANY)
     device = cv2.VideoCapture(address.target, backend)
-    if counts:
-        device.set(cv2.CAP_PROP_FOURCC, Y16)
+    wanted = Y16 if counts else fourcc(format)
+    if wanted:
+        device.set(cv2.CAP_PROP_FOURCC, wanted)
     if size:
         device.set(cv2.CAP_PROP_FRAME_WIDTH, size[1])
         device.set(cv2.CAP_PROP_FRAME_HEIGHT, size[0])
-    if counts:
+    if counts or (wanted and device.get(cv2.CAP_PROP_FOURCC) == wanted):  # a camera that lacks the format gives B, G, R
         device.set(cv2.CAP_PROP_CONVERT_RGB, 0)
     if not device.isOpened():
         raise SourceError(
@@ -50,12 +54,17 @@ def _open_camera(address: Address, counts: bool, size: Size | None) -> Any:
     return device
 
 
-def _open_pipeline(address: Address) -> Any:
+def _open_pipeline(address: Address, format: PixelFormat) -> Any:
     if not cv2.videoio_registry.hasBackend(cv2.CAP_GSTREAMER):
         raise BackendError(
             f"{address} is a GStreamer pipeline, but this OpenCV {cv2.__version__} was built without GStreamer, as "
             "pip's are. Use JetPack's or the distribution's (apt install python3-opencv), and uninstall pip's."
         )
+    if format.layout != "three":
+        device = cv2.VideoCapture(pipeline_giving(address.target, format), cv2.CAP_GSTREAMER)
+        if device.isOpened():
+            return device
+        log.warning("%s cannot give the engine's pixel format, so it is opened as it is written.", address)
     device = cv2.VideoCapture(address.target, cv2.CAP_GSTREAMER)
     if not device.isOpened():
         raise SourceError(f"Cannot open {address}. Try it with gst-launch-1.0, and end it in appsink.")
@@ -67,14 +76,14 @@ class _Device:
 
     damaged = 0
 
-    def __init__(self, address: Address, counts: bool, size: Size | None) -> None:
+    def __init__(self, address: Address, counts: bool, size: Size | None, format: PixelFormat) -> None:
         self._address = address
         if address.kind == "custom":
             self._device = address.target()
         elif address.kind == "camera":
-            self._device = _open_camera(address, counts, size)
+            self._device = _open_camera(address, counts, size, format)
         else:
-            self._device = _open_pipeline(address)
+            self._device = _open_pipeline(address, format)
 
     @property
     def rate(self) -> float:
@@ -85,11 +94,20 @@ class _Device:
     def length(self) -> int:
         return max(int(self._device.get(cv2.CAP_PROP_FRAME_COUNT)), 0)
 
-    def _as_counts(self, row: np.ndarray) -> np.ndarray:
-        """OpenCV 4.10 and 4.11 give a Y16 frame as one row of bytes."""
+    def _shaped(self, row: np.ndarray) -> np.ndarray:
+        """OpenCV gives some unconverted frames as one row of bytes."""
         height, width = (int(self._device.get(side)) for side in (cv2.CAP_PROP_FRAME_HEIGHT, cv2.CAP_PROP_FRAME_WIDTH))
-        is_y16 = self._device.get(cv2.CAP_PROP_FOURCC) == Y16 and row.size == 2 * height * width
-        return row.view("<u2").reshape(height, width) if is_y16 else row
+        code = int(self._device.get(cv2.CAP_PROP_FOURCC)).to_bytes(4, "little", signed=True)
+        rows = height * 3 // 2 if code == b"NV12" else height
+        if not rows or row.size % rows:
+            return row
+        lines = row.reshape(rows, -1)  # which may be padded
+        if code == b"NV12" and lines.shape[1] >= width:
+            return lines[:, :width]
+        if code in (b"Y16 ", b"YUYV", b"UYVY") and lines.shape[1] >= 2 * width:
+            pixels = lines[:, : 2 * width]
+            return np.ascontiguousarray(pixels).view("<u2") if code == b"Y16 " else pixels.reshape(height, width, 2)
+        return row
 
     def read(self) -> Stamped | None:
         found, frame = self._device.read()
@@ -99,7 +117,7 @@ class _Device:
         if self._address.kind == "custom":
             frame = np.array(frame)  # camera SDKs reuse their buffers
         elif frame.dtype == np.uint8 and frame.shape == (1, frame.size):
-            frame = self._as_counts(frame)
+            frame = self._shaped(frame)
         return Stamped(frame, stamp)
 
     def release(self) -> None:
@@ -109,9 +127,12 @@ class _Device:
 class Capture:
     """One open source. `bits` is 8 or 16 to insist on that depth, or None for what the kind of source implies."""
 
-    def __init__(self, address: Address, bits: int | None = None, size: Size | None = None) -> None:
+    def __init__(
+        self, address: Address, bits: int | None = None, size: Size | None = None, format: PixelFormat = BGR
+    ) -> None:
         self.address = address
         thermal = address.sensor == "ir"
+        self._format = BGR if thermal else format
         if address.kind == "camera" or (address.kind == "pipeline" and "GRAY16" in address.target):
             bits = bits or 16
         self._needs_counts = thermal and bits == 16
@@ -120,9 +141,11 @@ class Capture:
 
             self.reader: Media | _Device = Media(address, counts=thermal and bits != 8)
         else:
-            self.reader = _Device(address, self._needs_counts, size)
+            self.reader = _Device(address, self._needs_counts, size, self._format)
 
     def _checked(self, frame: np.ndarray) -> np.ndarray:
+        if self._format.holds(frame.shape) and frame.dtype == np.uint8:
+            return frame
         gave = f"{self.address} gave {frame.dtype} frames of shape {frame.shape}"
         if self._needs_counts and frame.dtype != np.uint16:
             raise FrameError(
@@ -132,7 +155,10 @@ class Capture:
         dtypes = ("uint8", "uint16") if self.address.sensor == "ir" else ("uint8",)
         is_picture = frame.ndim >= 2 and frame.shape[2:] in ((), (1,), (3,)) and frame.dtype.name in dtypes
         if not (is_picture and 0 < math.prod(frame.shape[:2]) <= MAX_PIXELS):
-            raise FrameError(f"{gave}. Give HxW or HxWx3, as {' or '.join(dtypes)}, of 1 to {MAX_PIXELS:,} pixels.")
+            advice = format_advice(frame.shape) if self.address.sensor == "rgb" else ""
+            raise FrameError(
+                f"{gave}. Give HxW or HxWx3, as {' or '.join(dtypes)}, of 1 to {MAX_PIXELS:,} pixels.{advice}"
+            )
         if self.address.sensor == "rgb" and frame.shape[2:] != (3,):
             return cv2.cvtColor(frame, cv2.COLOR_GRAY2BGR)
         return strip_telemetry(frame) if frame.dtype == np.uint16 else frame

@@ -64,7 +64,7 @@ class Feed:
         while self._wanted():
             try:
                 size = getattr(self._options, f"{self.address.sensor}_size")
-                with closing(Capture(self.address, self._options.ir_bits, size)) as capture:
+                with closing(Capture(self.address, self._options.ir_bits, size, self._options.format)) as capture:
                     self.opening = False
                     self._read_all(capture)
             except Exception as error:

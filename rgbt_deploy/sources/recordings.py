@@ -21,7 +21,7 @@ Event = tuple[float, str, np.ndarray | None]  # a time, a sensor, and its frame 
 class _Video:
     def __init__(self, address: Address, options: SourceOptions, paired: bool) -> None:
         self.address = address
-        self.capture = Capture(address, options.ir_bits)
+        self.capture = Capture(address, options.ir_bits, format=options.format)
         self._given_rate = getattr(options, f"{address.sensor}_rate")
         self.rate = self._given_rate or self.capture.reader.rate or USUAL_RATE
         if not (self._given_rate or self.capture.reader.rate):

@@ -1,6 +1,6 @@
 """Image files, alone or in folders. They pair by name, as a dataset's do."""
 
-from collections.abc import Generator, Mapping
+from collections.abc import Generator, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -72,6 +72,11 @@ class Stills(PairedSource):
         self.length = len(self.entries)
         for note in self.notes:
             log.warning("%s", note)
+
+    def inputs(self) -> Iterator[Any]:
+        yield from super().inputs()
+        yield self.pairing.file
+        yield from (path for _, files in self.entries for path in files.values())
 
     def _load(self, entry: Entry) -> FramePair:
         name, files = entry

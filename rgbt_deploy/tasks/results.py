@@ -9,6 +9,7 @@ from rgbt_deploy.frames.draw import draw_boxes
 from rgbt_deploy.frames.geometry import Placement
 from rgbt_deploy.tasks.rows import BOX, FOUND_CLASS, FOUND_SCORE
 
+NO_TRACK = -1
 Result = TypeVar("Result", bound="Detections")
 
 
@@ -22,6 +23,7 @@ class Detections:
     labels: list[str]
     placement: Placement = field(repr=False)
     _canvas_boxes: np.ndarray = field(repr=False)  # in the pixels of `placement.camera`
+    track_ids: np.ndarray | None = field(default=None, kw_only=True)  # (N,) int64 from a Tracker; -1 until confirmed
 
     @classmethod
     def from_rows(
@@ -52,6 +54,8 @@ class Detections:
             "label": self.labels,
             **self._shapes(self._visible),
         }
+        if self.track_ids is not None:
+            columns["track_id"] = [None if track == NO_TRACK else track for track in self.track_ids.tolist()]
         if ir:
             columns["ir_box"] = self.ir_boxes.astype(float).round(3).tolist()
             columns |= {f"ir_{name}": values for name, values in self._shapes("ir").items()}
@@ -60,6 +64,9 @@ class Detections:
     def draw(self, picture: np.ndarray, ir: bool = False, labels: bool = True) -> np.ndarray:
         """A B, G, R copy of the 8-bit visible frame, or with `ir` of the thermal one, with the objects on it."""
         captions = [f"{label} {score:.2f}" for label, score in zip(self.labels, self.scores)]
+        if self.track_ids is not None:
+            tracks = self.track_ids.tolist()
+            captions = [text if track == NO_TRACK else f"#{track} {text}" for text, track in zip(captions, tracks)]
         canvas = draw_boxes(picture, self.ir_boxes if ir else self.boxes, self.class_ids, captions if labels else [])
         self._draw_shapes(canvas, "ir" if ir else self._visible)
         return canvas

@@ -13,7 +13,7 @@ import pytest
 
 from rgbt_deploy import RGBTEngine, Rig, ThermalMapping
 from rgbt_deploy.frames.images import read_image, write_image
-from rgbt_deploy.prediction.detection import StreamResult
+from rgbt_deploy.prediction.results import StreamResult
 from tests.cameras import mjpeg_server, number_of, read_video, wait_until, write_video
 from tests.commands import run_command
 from tests.rigs import drawn_pair

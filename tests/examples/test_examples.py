@@ -95,11 +95,10 @@ def test_results_convert_to_supervision(engine, conf):
 
 
 def test_tracking_follows_a_car_that_moves_across_a_real_scene(run_example, tmp_path):
-    pytest.importorskip("trackers", reason="pip install --no-deps trackers")
     for name in ("visible", "infrared"):
         frame = cv2.imread(str(shared(f"data/msrs/images/{name}/val/00081D.jpg")))
         for step in range(5):
             write_image(tmp_path / name / f"{step}.jpg", np.roll(frame, -4 * step, axis=1))
     printed = run_example("tracking.py", shared("weights/best.pt"), tmp_path / "visible", tmp_path / "infrared")
-    cars = [{word for word in line.split() if word.startswith("car#")} for line in printed[2:]]
+    cars = [{word for word in line.split() if word.startswith("car#")} for line in printed[2:-1]]
     assert len(cars) == 3 and set.intersection(*cars)

@@ -5,23 +5,25 @@ import numpy as np
 import pytest
 
 from rgbt_deploy import Rig, ThermalMapping
+from rgbt_deploy.frames.formats import FORMATS
 from rgbt_deploy.frames.pair import make_pair, network_inputs
+from rgbt_deploy.runtime.cuda.driver import cu
 from rgbt_deploy.spec.rig import Lens
 from rgbt_deploy.tasks.selection import Selection
 from tests.gpu import DeviceArray, bare_pipeline, bare_spec
-from tests.scenes import as_counts, frames, smooth
+from tests.scenes import as_counts, camera_frame, frames, smooth
 
 pytestmark = pytest.mark.gpu
 
 
-def assert_agree(spec, pairs, packed=0, levels=1, bgr=True, convert=lambda frame: frame):
+def assert_agree(spec, pairs, packed=0, levels=1, order="bgr", convert=lambda frame: frame):
     with bare_pipeline(spec, packed) as (pipeline, inputs):
         for start in range(0, len(pairs), spec.batch):
             batch = pairs[start : start + spec.batch]
-            pipeline.run([make_pair(spec, *map(convert, pair), bgr) for pair in batch], Selection())
+            pipeline.run([make_pair(spec, *map(convert, pair), FORMATS[order]) for pair in batch], Selection())
             found = inputs()
             for index, pair in enumerate(batch):
-                for name, expected in network_inputs(spec, make_pair(spec, *pair, bgr)).items():
+                for name, expected in network_inputs(spec, make_pair(spec, *pair, FORMATS[order])).items():
                     difference = np.abs(found[name][index].astype(float) - expected[0]).max() * 255
                     assert difference <= levels * 1.13, (name, [None if f is None else f.shape for f in pair])
 
@@ -36,12 +38,12 @@ def test_any_frame_size_agrees_within_a_grey_level(rule):
 
 @pytest.mark.parametrize("dtype", ["float16", "float32"])
 @pytest.mark.parametrize(("ir_channels", "packed"), [(1, 0), (3, 0), (1, 4), (3, 8)])
-@pytest.mark.parametrize("bgr", [True, False])
-def test_every_layout_is_exact_without_resizing(dtype, ir_channels, packed, bgr):
+@pytest.mark.parametrize("order", ["bgr", "rgb"])
+def test_every_layout_is_exact_without_resizing(dtype, ir_channels, packed, order):
     (rgb, ir), colour = frames(50, 96), frames(50, 96, seed=2)[0]
     thermals = [ir, ir[..., None], colour, as_counts(ir), as_counts(colour), None]
     spec = bare_spec(ir_channels=ir_channels, dtype=dtype, batch=3, missing_sensor=True)
-    assert_agree(spec, [*((rgb, thermal) for thermal in thermals), (None, ir)], packed, levels=0, bgr=bgr)
+    assert_agree(spec, [*((rgb, thermal) for thermal in thermals), (None, ir)], packed, levels=0, order=order)
 
 
 @pytest.mark.parametrize("convert", [lambda frame: frame, DeviceArray], ids=["host", "device"])
@@ -88,3 +90,32 @@ def test_a_rig_warps_as_opencv_does(canvas, lens):
     rgb, ir = smooth(frames(270, 480)[0]), smooth(frames(80, 100)[1])
     # OpenCV 4's 1/32 px steps also show where a frame's edge meets the padding.
     assert_agree(spec, [(rgb, ir), (rgb, as_counts(ir))], levels=1 if cv2.__version__ >= "5" else 5)
+
+
+@pytest.mark.parametrize("order", ["nv12", "yuyv", "uyvy", "nv12-709", "bgra", "rgba"])
+@pytest.mark.parametrize("convert", [lambda frame: frame, DeviceArray], ids=["host", "device"])
+def test_camera_formats_with_padded_rows(order, convert):
+    def pair(height, width):
+        return camera_frame(order, height, width, padding=10), frames(height, width)[1]
+
+    spec = bare_spec(rig="same-view", batch=2)
+    assert_agree(spec, [pair(64, 96), pair(2, 2), pair(90, 130), pair(200, 302)], order=order, convert=convert)
+
+
+@pytest.mark.parametrize("order", ["nv12", "uyvy"])
+@pytest.mark.parametrize("canvas", ["overlap", "thermal"])
+def test_camera_formats_through_a_rig(order, canvas):
+    rig = Rig([[1.2, 0, 11], [0, 1.2, 7], [0, 0, 1]], (96, 128), (60, 80))  # whose overlap starts on odd pixels
+    raw = camera_frame(order, 96, 128, smoothed=True)
+    assert_agree(bare_spec(rig=rig, canvas=canvas), [(raw, smooth(frames(60, 80)[1]))], order=order)
+
+
+def test_a_1080p_nv12_frame_uploads_half_the_bytes(monkeypatch):
+    sizes = []
+    upload = cu.MemcpyHtoDAsync
+    monkeypatch.setattr(cu, "MemcpyHtoDAsync", lambda *given: (sizes.append(given[2]), upload(*given)))
+    spec = bare_spec((32, 32), missing_sensor=True, resize="linear")
+    with bare_pipeline(spec, 0) as (pipeline, _):
+        sizes.clear()
+        pipeline.run([make_pair(spec, camera_frame("nv12", 1080, 1920), None, FORMATS["nv12"])], Selection())
+    assert max(sizes) == 1080 * 1920 * 3 // 2

@@ -1,6 +1,5 @@
 import itertools
 from dataclasses import replace
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -35,15 +34,11 @@ def test_boxes_stay_in_visible_pixels_while_the_visible_camera_is_down(engine):
 
 
 def test_a_sensor_that_the_model_does_not_read_is_called_unused(engine, caplog):
-    spec = engine.spec
-    visible_only = SimpleNamespace(
-        spec=replace(spec, inputs=spec.inputs[:1]), path="visible.onnx", channel_order="bgr",
-        infer=engine.infer, infer_batch=engine.infer_batch,
-    )  # fmt: skip
+    engine.spec = replace(engine.spec, inputs=engine.spec.inputs[:1])
     with open_source(Camera(), Camera(colour=False), tolerance=2) as source:
-        states = [result.states for result in itertools.islice(detect(visible_only, source), 3)]
+        states = [result.states for result in itertools.islice(detect(engine, source), 3)]
     assert states == [{"rgb": "ok", "ir": "unused"}] * 3
-    assert caplog.text.count("visible.onnx has no ir input") == 1
+    assert caplog.text.count(".onnx has no ir input") == 1
 
 
 def test_a_model_that_needs_both_sensors_waits_for_them(engine, caplog):

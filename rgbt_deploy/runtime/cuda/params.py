@@ -4,7 +4,8 @@ import struct
 from typing import NamedTuple
 
 from rgbt_deploy.errors import InputError
-from rgbt_deploy.frames.geometry import Placement, uses_area
+from rgbt_deploy.frames.formats import PixelFormat
+from rgbt_deploy.frames.geometry import Placement, Rect, uses_area
 from rgbt_deploy.spec.model import MAX_CLASSES, ModelSpec
 from rgbt_deploy.spec.thermal import ThermalMapping
 from rgbt_deploy.tasks.selection import Selection
@@ -12,7 +13,8 @@ from rgbt_deploy.tasks.selection import Selection
 HEADER = struct.Struct(f"<Q2f4i{MAX_CLASSES // 8}s")
 FRAME_VIEW = struct.Struct("<2Qq11i3fifi2I2i2I4x")
 GEOMETRY = struct.Struct("<4i6f")
-ITEM_BYTES = 2 * FRAME_VIEW.size + GEOMETRY.size
+CHROMA = struct.Struct("<Q3i4f4x")
+ITEM_BYTES = 2 * FRAME_VIEW.size + CHROMA.size + GEOMETRY.size
 
 _COPY, _LINEAR, _AREA, _WARP = range(4)
 _NO_HISTOGRAM = (0,) * 7  # min_range and the tails
@@ -21,8 +23,9 @@ _EVERY_CLASS = b"\xff" * (MAX_CLASSES // 8)
 # A frame where the kernels can read it: its address, shape and strides, and whether it is 16-bit.
 # This and Staged are plain tuples, since every call makes them and a named one takes five times as long.
 Pixels = tuple[int, tuple[int, ...], tuple[int, ...], bool]
-# A pair: the visible and thermal frames, their placement, the thermal mapping, and whether colours are B, G, R.
-Staged = tuple[Pixels | None, Pixels | None, Placement, ThermalMapping, bool]
+# A pair: the visible and thermal frames, their placement, the thermal mapping, whether colours are B, G, R, and the
+# visible frame's format if it is in a camera's.
+Staged = tuple[Pixels | None, Pixels | None, Placement, ThermalMapping, bool, PixelFormat | None]
 
 
 class Item(NamedTuple):
@@ -46,8 +49,30 @@ def _levels(mapping: ThermalMapping) -> tuple[float, ...]:
     return int(mapping.low), 255 / (mapping.high - mapping.low), *_NO_HISTOGRAM
 
 
+def _window(placement: Placement, name: str) -> Rect | None:
+    """The part of a frame that is resized. None if the frame is warped."""
+    return placement.window_of(name) if name == placement.camera or placement.warp is None else None
+
+
+def _luma_and_chroma(pixels: Pixels, format: PixelFormat, placement: Placement) -> tuple[Pixels, bytes]:
+    """A YUV frame as a plane of Y, and where its colour is. In each format, V is one pixel after U."""
+    luma, shape, strides, _ = pixels
+    rows, width = shape[:2]
+    row_shift = int(format.layout == "nv12")
+    if format.layout == "nv12":
+        rows = rows * 2 // 3
+        chroma = luma + rows * strides[0]
+    elif format.layout == "yuyv":
+        chroma = luma + strides[2]
+    else:
+        chroma = luma
+        luma += strides[2]
+    left, top = (_window(placement, "rgb") or (0, 0))[:2]
+    return (luma, (rows, width), strides[:2], False), CHROMA.pack(chroma, left, top, row_shift, *format.weights)
+
+
 def _frame_view(spec: ModelSpec, pair: Staged, name: str, grid: int) -> bytes:
-    rgb, ir, placement, mapping, bgr = pair
+    rgb, ir, placement, mapping, bgr, _ = pair
     thermal = name == "ir"
     pixels = ir if thermal else rgb
     if pixels is None:
@@ -57,8 +82,8 @@ def _frame_view(spec: ModelSpec, pair: Staged, name: str, grid: int) -> bytes:
     row, pixel = (stride if side > 1 else 0 for side, stride in zip(shape[:2], strides))
     if max(abs(row), abs(pixel)) >= 1 << 31:
         raise InputError(f"{name} has strides of {strides} bytes, and the limit is 2 GiB. Pass a copy.")
-    if name == placement.camera or placement.warp is None:
-        left, top, width, height = placement.window_of(name)
+    if window := _window(placement, name):
+        left, top, width, height = window
         address += top * row + left * pixel
     colour = len(shape) == 3
     channel = strides[2] if colour else 0
@@ -87,7 +112,11 @@ def _frame_view(spec: ModelSpec, pair: Staged, name: str, grid: int) -> bytes:
 
 def item(spec: ModelSpec, pair: Staged, grid: int) -> Item:
     """One pair's part of the block. `grid` is the device address of the placement's warp, if it has one."""
-    _, ir, placement, mapping, _ = pair
-    data = _frame_view(spec, pair, "rgb", grid) + _frame_view(spec, pair, "ir", grid)
+    rgb, ir, placement, mapping, bgr, format = pair
+    chroma = bytes(CHROMA.size)
+    if rgb and format and format.is_yuv:
+        luma, chroma = _luma_and_chroma(rgb, format, placement)
+        pair = luma, ir, placement, mapping, bgr, format
+    data = _frame_view(spec, pair, "rgb", grid) + _frame_view(spec, pair, "ir", grid) + chroma
     data += GEOMETRY.pack(*placement.inner, *placement.scale, *placement.window)
     return Item(data, ir is not None and ir[3] and mapping.mode == "percentile")

@@ -1,0 +1,1 @@
+"""Following objects from pair to pair."""
