@@ -1,6 +1,6 @@
 """Every fusion mode learns the generated scenes from scratch, and beats each single sensor there.
 
-With --tasks, segmentation, pose and classification learn them instead, and are measured through ONNX Runtime.
+With --tasks, the other tasks, or those named, learn them instead, and are measured through ONNX Runtime.
 
 With --families, each family does, or those named, and then each join and PGI. --thin first cuts them down for a CPU.
 
@@ -27,12 +27,18 @@ from rgbt_deploy.training.settings import Settings
 from tests.models import NETWORKS, narrow_config
 
 # For each task: the input's long side, and the figure that it must reach. Untrained, AP50 is 0 and top-1 a third.
-TASK_GOALS = {"segment": (160, "ap50", 0.5), "pose": (160, "ap50", 0.5), "classify": (64, "top1", 0.8)}
+TASK_GOALS = {
+    "segment": (160, "ap50", 0.5),
+    "pose": (160, "ap50", 0.5),
+    "obb": (160, "ap50", 0.9),
+    "classify": (64, "top1", 0.8),
+}
 
 
-def learn_tasks(epochs: int, json: str | None) -> None:
+def learn_tasks(tasks: list[str], epochs: int, json: str | None) -> None:
     results = {}
-    for task, (imgsz, _, _) in TASK_GOALS.items():
+    for task in tasks:
+        imgsz = TASK_GOALS[task][0]
         with tempfile.TemporaryDirectory() as folder:
             data, name = write_task_scenes(folder, task), f"yolo11n-mid-p3{TASKS[task].suffix}"
             run = train(name, data, epochs=epochs, imgsz=imgsz, val_every=100, quiet=True, output=Path(folder, "run"))
@@ -42,7 +48,7 @@ def learn_tasks(epochs: int, json: str | None) -> None:
         print(task, results[task], flush=True)
     if json:
         write_json(json, results)
-    if behind := [task for task, (_, figure, goal) in TASK_GOALS.items() if results[task][figure] < goal]:
+    if behind := [task for task in tasks if results[task][TASK_GOALS[task][1]] < TASK_GOALS[task][2]]:
         sys.exit(f"Not learnt: {', '.join(behind)}")
 
 
@@ -84,7 +90,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--epochs", type=int, default=10)
     parser.add_argument("--json")
-    parser.add_argument("--tasks", action="store_true")
+    parser.add_argument("--tasks", nargs="*", choices=TASK_GOALS, metavar="TASK")
     parser.add_argument("--families", nargs="*", choices=FAMILY_RUNS, metavar="NAME")
     parser.add_argument("--thin", action="store_true", help="with --families")
     parser.add_argument("--imgsz", type=int, default=160, help="with --families")
@@ -93,8 +99,8 @@ def main() -> None:
     if options.families is not None:
         settings = {name: getattr(options, name) for name in ("epochs", "imgsz", "batch")}
         return learn_families(options.families, options.thin, options.json, **settings)
-    if options.tasks:
-        return learn_tasks(options.epochs, options.json)
+    if options.tasks is not None:
+        return learn_tasks(options.tasks or list(TASK_GOALS), options.epochs, options.json)
     results = {}
     with tempfile.TemporaryDirectory() as temporary:
         folder = Path(temporary)

@@ -1,4 +1,4 @@
-"""The generated scenes, labelled for segmentation, pose or classification."""
+"""The generated scenes, labelled for segmentation, pose or classification, and scenes of turned vehicles."""
 
 from pathlib import Path
 from typing import Any
@@ -17,6 +17,7 @@ _LANDMARKS = (
     ((70, 4), (38, 20), (68, 20), (22, 66), (77, 66)),
 )
 FLIP = (0, 2, 1, 4, 3)
+_VEHICLE_SIDES = (0.14, 0.07), (0.27, 0.06), (0.15, 0.14)  # as shares of the long side
 
 
 def _outline(class_id: int) -> np.ndarray:
@@ -46,10 +47,36 @@ def _close_up(scene: Scene, size: Size) -> list[np.ndarray]:
     return [cv2.warpAffine(frame, view, size[::-1], borderMode=cv2.BORDER_REPLICATE) for frame in scene[:2]]
 
 
+def _vehicles(seed: int, size: Size) -> tuple[np.ndarray, np.ndarray, list[list[float]]]:
+    """Three kinds of vehicle from above, turned every way, over ground of random blotches."""
+    random = np.random.default_rng(seed)
+    ground = cv2.resize(random.integers(50, 130, (6, 8, 4), np.uint8), size[::-1], interpolation=cv2.INTER_CUBIC)
+    rgb = ground[..., :3].copy()
+    ir = ground[..., 3].copy()
+    rows = []
+    taken = np.zeros(size, np.uint8)
+    for _ in range(12):
+        class_id = int(random.integers(3))
+        sides = np.array(_VEHICLE_SIDES[class_id]) * random.uniform(0.85, 1.15) * max(size)
+        centre = random.uniform(sides[0] / 2, np.array(size[::-1]) - sides[0] / 2)
+        corners = cv2.boxPoints((centre.tolist(), sides.tolist(), random.uniform(0, 180)))
+        outline = np.rint((corners - 0.5) * 16).astype(np.int32)
+        area = cv2.fillConvexPoly(np.zeros(size, np.uint8), outline, 1, shift=4)
+        if not (area & taken).any():
+            taken |= cv2.dilate(area, np.ones((7, 7), np.uint8))
+            cv2.fillConvexPoly(rgb, outline, random.integers(0, 256, 3).tolist(), cv2.LINE_AA, 4)
+            cv2.fillConvexPoly(ir, outline, int(random.integers(160, 256)), cv2.LINE_AA, 4)
+            rows.append([class_id, *(corners / size[::-1]).flat])
+    return rgb, ir, rows
+
+
 def write_task_scenes(folder: PathLike, task: str, train: int = 320, val: int = 64, size: Size = (256, 320)) -> Path:
-    """As `write_scenes`, for "segment", "pose" or "classify"."""
+    """As `write_scenes`, for "segment", "pose", "obb" or "classify"."""
 
     def pair(seed: int) -> tuple[Any, Any, str, bytes | None]:
+        if task == "obb":
+            rgb, ir, rows = _vehicles(seed, size)
+            return rgb, ir, f"{seed:05}", yolo_text(rows)
         scene = make_scene(seed, size)
         if task == "classify":
             rgb, ir = _close_up(scene, size)

@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from rgbt_deploy.spec.rig import Rig
     from rgbt_deploy.spec.thermal import ThermalMapping
     from rgbt_deploy.tasks.classify import Classification
+    from rgbt_deploy.tasks.oriented import OrientedBoxes
     from rgbt_deploy.tasks.pose import Poses
     from rgbt_deploy.tasks.results import Detections
     from rgbt_deploy.tasks.segment import Segments
@@ -38,6 +39,7 @@ if TYPE_CHECKING:
 _LAZY = {
     "Classification": "tasks.classify",
     "Detections": "tasks.results",
+    "OrientedBoxes": "tasks.oriented",
     "Poses": "tasks.pose",
     "RGBTEngine": "runtime.engine",
     "Rig": "spec.rig",
@@ -64,6 +66,7 @@ __all__ = [
     "GPUError",
     "InputError",
     "ModelFileError",
+    "OrientedBoxes",
     "Poses",
     "RGBTEngine",
     "RGBTError",

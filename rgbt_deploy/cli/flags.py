@@ -25,6 +25,7 @@ _PairBy = Annotated[
 _Crop = Annotated[list[int] | None, Option(metavar="X Y W H", help="The part of each frame that holds this view.")]
 _Conf = Annotated[float, Option(help="The lowest score to keep.")]
 _MultiLabel = Annotated[bool, Option(help="Keep every class of a box that passes --conf, and not only its best.")]
+Tile = Annotated[bool, Option("--tile", help="For tiny objects: also see large frames in windows, at full resolution.")]
 _Rate = Annotated[float | None, Option(help="Frames per second, of a video with no timestamps, like raw H.264.")]
 _FrameSize = Annotated[list[int] | None, Option(metavar="H W", help="Default: the rig's, or the other frame's.")]
 _CameraSize = Annotated[list[int] | None, Option(metavar="H W", help="The frame size to ask this camera for.")]
@@ -98,6 +99,7 @@ class KeepingFlags(Flags):
 @dataclass
 class SelectionFlags(KeepingFlags):
     multi_label: _MultiLabel = False
+    tile: Tile = False
 
 
 @dataclass

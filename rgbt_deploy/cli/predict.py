@@ -34,6 +34,7 @@ def command(
     ir: Annotated[str | None, Option(help=IR_HELP)] = None,
     cameras: Annotated[Path | None, Option(help="A YAML file of several rigs, in place of --rgb and --ir.")] = None,
     track: Annotated[bool, Option("--track", help="Give each object an id that lasts, and count them.")] = False,
+    realign: Annotated[bool, Option("--realign", help="Keep correcting the shift between the cameras.")] = False,
     channel_order: Annotated[
         str, Option(help="What to ask visible cameras and pipelines for: bgr, nv12, yuyv, uyvy or bgra.")
     ] = "bgr",
@@ -67,7 +68,9 @@ def command(
                 raise InputError(f"{cameras}, {name}: {error}") from error
         read = [engine.path, engine_flags.rig, cameras, *(arguments.get("rig") for arguments in asked.values())]
         outputs = open_outputs(sources, output, json, labels, read)
-        results = detect(engine, sources if cameras else sources[None], track=track, **selection.keywords())
+        results = detect(
+            engine, sources if cameras else sources[None], track=track, realign=realign, **selection.keywords()
+        )
         if features is not None:
             results = map(with_features(engine, features, output, engine_flags.modality), results)
         if signal := run_loop(sources, results, outputs, limit):

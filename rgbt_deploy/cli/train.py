@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from rgbt_deploy.cli import common
-from rgbt_deploy.cli.flags import DATA_HELP, DatasetFlags, Device, FrameFlags
+from rgbt_deploy.cli.flags import DATA_HELP, DatasetFlags, Device, FrameFlags, Tile
 from rgbt_deploy.errors import InputError
 
 
@@ -29,6 +29,7 @@ def command(
     output: Annotated[Path | None, Option(help="The run's folder. Default: a new runs/trainN.")] = None,
     device: Device = "auto",
     canvas: Annotated[str | None, Option(help="Whose view the model sees: visible, thermal or overlap.")] = None,
+    tile: Tile = False,
     dataset_flags: DatasetFlags,
     frame_flags: FrameFlags,
 ) -> None:
@@ -51,7 +52,13 @@ def command(
         "seed": seed,
         "lr": lr,
     }
-    flags |= {"imgsz": imgsz or None, "canvas": canvas, **dataset_flags.keywords(), **frame_flags.keywords()}
+    flags |= {
+        "imgsz": imgsz or None,
+        "canvas": canvas,
+        "tile": tile or None,
+        **dataset_flags.keywords(),
+        **frame_flags.keywords(),
+    }
     chosen |= {name: value for name, value in flags.items() if value is not None}
     train(config=config, output=output, resume=run or resume, device=device, **chosen)
 

@@ -19,6 +19,8 @@ def report(scores: "Scores") -> str:
     width = max(5, *(len(row[0]) for row in rows))
     lines = [*scores.notes, "", f"{'class':{width}}  objects   AP50     AP  miss rate   ({scores.pairs:,} pairs)"]
     lines += [f"{name:{width}}  {count:7}  {ap50:.3f}  {ap:.3f}  {miss:9.3f}" for name, count, ap50, ap, miss in rows]
+    if scores.ap_by_size:
+        lines.append("Box AP by size: " + ", ".join(f"{name} {ap:.3f}" for name, ap in scores.ap_by_size.items()))
     if scores.more:
         lines.append("  ".join(f"{name} {value:.3f}" for name, value in scores.more.items()))
     lines += ["", "conf  recall  precision  false alarms per frame"]

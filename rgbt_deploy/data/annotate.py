@@ -13,12 +13,16 @@ from rgbt_deploy.data.naming import Naming
 from rgbt_deploy.data.samples import SAY_WHICH_CAMERA, Sample
 from rgbt_deploy.data.task_labels import TaskReader
 from rgbt_deploy.errors import DataError
+from rgbt_deploy.frames.images import read_image
+from rgbt_deploy.frames.names import folder_of
 from rgbt_deploy.spec.sizes import Size
 from rgbt_deploy.tasks.base import Task
 from rgbt_deploy.tasks.labels import Box, Shape
 from rgbt_deploy.tasks.rows import ANY_CLASS, LABEL_COLUMNS
 
 REASONABLE_HEIGHT, REASONABLE_MARGIN = 55, 5  # pixels, of KAIST's "reasonable" subset
+_DRONE_VEHICLE_SIZE = 712, 840  # a picture of 512x640, in a white border
+_DRONE_VEHICLE_BORDER = 100
 
 
 class Annotator:
@@ -33,6 +37,7 @@ class Annotator:
         self._reasonable = reasonable
         self._rgb_sizes = SizeReader("rgb")
         self._ir_sizes = SizeReader("ir")
+        self._bordered: dict[str, bool] = {}
         self._owners: dict[int | str, str] = {}
         self.files: set[str] = set()  # the label files that were used
         self.coco_images = Counter[str]()  # that a frame was found for, by file
@@ -124,6 +129,15 @@ class Annotator:
             found.append((labels, self._camera(labels, match.camera, sizes)))
         return found
 
+    def _has_white_border(self, frame: str) -> bool:
+        """One frame is decoded for each folder."""
+        folder = folder_of(frame)
+        if folder not in self._bordered:
+            picture = read_image(frame)
+            picture[_DRONE_VEHICLE_BORDER:-_DRONE_VEHICLE_BORDER, _DRONE_VEHICLE_BORDER:-_DRONE_VEHICLE_BORDER] = 255
+            self._bordered[folder] = bool(picture.mean() > 253)
+        return self._bordered[folder]
+
     def sample(self, rgb: str, ir: str) -> tuple[Sample, bool]:
         """The pair with its labels, and whether any file gave some."""
         sizes = {"rgb": self._rgb_sizes.size(rgb), "ir": self._ir_sizes.size(ir)}
@@ -139,7 +153,11 @@ class Annotator:
         self.relative |= first.relative
         self.boxless_objects += first.boxless
         self.files.update(labels.file for labels, _ in found)
-        return Sample(rgb, ir, sizes["rgb"], sizes["ir"], rows, camera, shapes), bool(found)
+        sample = Sample(rgb, ir, sizes["rgb"], sizes["ir"], rows, camera, shapes)
+        if sample.rgb_size == sample.ir_size == _DRONE_VEHICLE_SIZE and self._has_white_border(rgb):
+            sample = sample.without_border(_DRONE_VEHICLE_BORDER)
+            self.empty_boxes += len(rows) - len(sample.labels)
+        return sample, bool(found)
 
     def classes(self) -> dict[str, int]:
         """The dataset's classes in order, with its own numbers for them."""

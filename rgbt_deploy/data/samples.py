@@ -15,11 +15,12 @@ from rgbt_deploy.frames.images import read_image, read_thermal
 from rgbt_deploy.frames.margins import unseen_margins
 from rgbt_deploy.frames.pair import Pair, make_pair
 from rgbt_deploy.frames.shapes import convert_points
+from rgbt_deploy.frames.tiles import views_of
 from rgbt_deploy.spec.model import Keypoints, ModelSpec
 from rgbt_deploy.spec.rig import Rig
 from rgbt_deploy.spec.sizes import Size
 from rgbt_deploy.tasks.labels import Shape
-from rgbt_deploy.tasks.rows import ANY_CLASS, BOX
+from rgbt_deploy.tasks.rows import ANY_CLASS, BOX, LABEL_IGNORED
 
 MAX_LISTED = 20
 SAY_WHICH_CAMERA = "Pass --labels-on visible or thermal, or write `labels_on:` in data.yaml."
@@ -33,20 +34,35 @@ class Sample(NamedTuple):
     labels: np.ndarray  # float32 rows as in tasks/rows.py, in `camera`'s pixels
     camera: str = "rgb"  # on whose frame the labels were drawn
     shapes: tuple[Shape | None, ...] = ()  # for segmentation and pose, one per label; an ignore region may lack it
+    border: int = 0  # pixels around each file's picture, which the sizes and labels leave out
+    view: int = 0  # which of `views_of` it is, in training with tiles
 
     def frames(self, raw_counts: bool = True) -> tuple[np.ndarray, np.ndarray]:
         """The visible frame (B, G, R) and the thermal one. `raw_counts` is whether a radiometric JPEG gives those."""
         rgb = read_image(self.rgb)
         ir = read_thermal(self.ir) if raw_counts else read_image(self.ir)
+        if self.border:
+            rgb, ir = (frame[self.border : -self.border, self.border : -self.border] for frame in (rgb, ir))
         if (rgb.shape[:2], ir.shape[:2]) != (self.rgb_size, self.ir_size):
             raise InputError(f"{self.rgb} or its partner is not the size that its header gave. Save both as PNG.")
         return (rgb if rgb.ndim == 3 else np.dstack([rgb] * 3)), ir
 
+    def without_border(self, border: int) -> "Sample":
+        """For a pair whose frames have one size."""
+        height, width = (side - 2 * border for side in self.rgb_size)
+        labels = self.labels.copy()
+        labels[:, BOX] = (labels[:, BOX] - border).clip(0, (width, height) * 2)
+        shown = (labels[:, 2] > labels[:, 0]) & (labels[:, 3] > labels[:, 1])
+        shapes = tuple(shape and shape.at(shape.points[:, :2] - border) for shape in compress(self.shapes, shown))
+        size = height, width
+        return self._replace(rgb_size=size, ir_size=size, labels=labels[shown], shapes=shapes, border=border)
+
     def pair(self, spec: ModelSpec) -> Pair:
         try:
-            return make_pair(spec, *self.frames(spec.takes_raw_counts))
+            pair = make_pair(spec, *self.frames(spec.takes_raw_counts))
         except InputError as error:
             raise DataError(f"{self.rgb} with {self.ir}: {error}") from error
+        return pair._replace(placement=views_of(spec, pair.placement)[self.view]) if self.view else pair
 
     def labels_on(self, placement: Placement) -> np.ndarray:
         """The labels in the pixels of the placement's camera, without those that its canvas does not show.
@@ -80,6 +96,9 @@ class Sample(NamedTuple):
         boxes = self._with_both_sizes(placement).convert(labels[:, BOX], self.camera, placement.camera)
         left, top, width, height = placement.window
         labels[:, BOX] = boxes.clip((left, top) * 2, (left + width, top + height) * 2)
+        if self.view:  # a sliver of an object is neither an example of it nor background
+            areas = [(corners[:, 2:4] - corners[:, :2]).prod(1) for corners in (labels, boxes)]
+            labels[areas[0] < 0.2 * areas[1], LABEL_IGNORED] = 1
         return labels, (labels[:, 2] > labels[:, 0]) & (labels[:, 3] > labels[:, 1])
 
 
@@ -126,6 +145,17 @@ class Dataset:
         """The smallest network input that holds every pair."""
         heights, widths = zip(*(placement.size for placement in self.placements(spec)))
         return max(heights), max(widths)
+
+    def in_tiles(self, spec: ModelSpec) -> tuple[list[Sample], Size]:
+        """A training sample for each view of each pair, and the network input that holds them all."""
+        sizes = [view.size for whole in self.placements(spec) for view in views_of(spec, whole)]
+        size = max(height for height, _ in sizes), max(width for _, width in sizes)
+        sized = replace(spec, size=size)
+        tiled = []
+        for sample in self.splits["train"]:
+            whole = place(size, sample.rgb_size, sample.ir_size, spec.rig, spec.canvas, spec.resize)
+            tiled += [sample._replace(view=view) for view in range(len(views_of(sized, whole)))]
+        return tiled, size
 
     def frame_size(self, spec: ModelSpec) -> Size:
         """The commonest size of the part of a frame that the model sees."""

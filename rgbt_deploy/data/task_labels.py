@@ -41,10 +41,13 @@ class TaskReader:
 
     def read(self, source: str | Labels) -> Labels:
         """`source` is a file of one frame, or a frame's part of a COCO file."""
+        if isinstance(source, str) and (self._shapes is None or self._task.turned):
+            source = OF_ONE_FRAME[suffix(source)](source, self._config.keypoints)
         if isinstance(source, Labels):
+            if self._shapes is None:
+                return source
             return source._replace(boxes=[self._with_shape(box, source.file) for box in source.boxes])
-        if self._shapes is None:
-            return OF_ONE_FRAME[suffix(source)](source, self._config.keypoints)
+        assert self._shapes
         if suffix(source) == ".xml":
             raise DataError(
                 f"{source} holds only boxes. To {self._task.name}, pass YOLO text or COCO JSON with --labels"
@@ -57,6 +60,7 @@ class TaskReader:
         return Labels(source, boxes, relative=True)
 
     def _with_shape(self, box: Box, file: str) -> Box:
-        if self._shapes is None or box.ignored or self._naming.class_id(box, file) in (None, ANY_CLASS):
+        assert self._shapes
+        if not self._task.turned and (box.ignored or self._naming.class_id(box, file) in (None, ANY_CLASS)):
             return box
         return box._replace(shape=self._shapes.record(box, file))

@@ -161,7 +161,7 @@ def _score(
     if None in ids:
         selection = selection._replace(classes=tuple(index for index, found in enumerate(ids) if found is not None))
 
-    scorer = Scorer(engine.spec, dataset.class_names, ids)
+    scorer = Scorer(engine.spec, dataset.class_names, ids, by_size=True)
     results: Iterable[Any] = _detections(engine, samples, without, shift, **selection._asdict())
     if progress:
         results = track(results, "Validating", len(samples), transient=True)
@@ -189,6 +189,7 @@ def evaluate(
     classes: Classes = None,
     agnostic: bool = False,
     multi_label: bool = True,
+    tile: bool = False,
     split: PathLike | None = None,
     pair_by: PairBy | None = None,
     labels: PathLike | None = None,
@@ -202,7 +203,7 @@ def evaluate(
 ) -> Scores:
     """COCO's AP and more, for any model file or an open engine. See docs/validation.md.
 
-    conf to multi_label: as for `infer`, but with the defaults that COCO's AP assumes.
+    conf to tile: as for `infer`, but with the defaults that COCO's AP assumes.
     split: "train", "val", "test", "all" or a run's split.json.
     without: "rgb" or "ir", to measure with that sensor lost. `shift` moves the thermal frame right by so many pixels.
     outputs: files that the caller will write. One that is read here is refused before any work.
@@ -221,7 +222,7 @@ def evaluate(
             stated_rig = data.rig if isinstance(data, Dataset) else config_of(data).rig
             engine_options["rig"] = engine_options.get("rig") or stated_rig
             engine = stack.enter_context(RGBTEngine(weights, **engine_options))
-        selection = checked_selection(engine.spec, conf, iou, max_det, classes, agnostic, multi_label, {})
+        selection = checked_selection(engine.spec, conf, iou, max_det, classes, agnostic, multi_label, tile, {})
 
         if not isinstance(data, Dataset):
             options = {"pair_by": pair_by, "labels": labels, "labels_on": labels_on, "reasonable": reasonable}

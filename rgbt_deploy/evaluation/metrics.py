@@ -13,6 +13,7 @@ RESULTS_VERSION = 1
 IOUS = np.linspace(0.5, 0.95, 10)
 RECALLS = np.linspace(0, 1, 101)
 FALSE_ALARMS = np.logspace(-2, 0, 9)  # per frame: where the Caltech and KAIST benchmarks sample the miss rate
+SIZES = {"small": (0, 32**2), "medium": (32**2, 96**2), "large": (96**2, np.inf)}  # areas in pixels, as in COCO
 _MISS = 0
 _HIT = 1
 _IGNORED = 2
@@ -25,21 +26,25 @@ def _overlaps(found: np.ndarray, truth: np.ndarray) -> np.ndarray:
     return shared / np.maximum(own[:, None] + np.where(is_region(truth), 0, other - shared), 1e-12)
 
 
-def _match(overlaps: np.ndarray, regions: np.ndarray) -> np.ndarray:
-    """The outcome of each detection of one class, best first, at each IoU threshold."""
+def _match(overlaps: np.ndarray, regions: np.ndarray, spare: np.ndarray) -> np.ndarray:
+    """The outcome of each detection of one class, best first, at each IoU threshold.
+
+    A `spare` object is of another size than those that are scored. It excuses one detection.
+    """
     outcomes = np.full((len(overlaps), len(IOUS)), _MISS, np.int8)
     if not len(regions):
         return outcomes
     outcomes[overlaps[:, regions].max(1, initial=0)[:, None] >= IOUS] = _IGNORED
     overlaps = overlaps[:, ~regions][:, ::-1]  # COCO gives a tie to the later object
+    spare = spare[~regions][::-1]
     free = np.ones((len(IOUS), overlaps.shape[1]), bool)
     steps = np.arange(len(IOUS))
     for index in np.flatnonzero(overlaps.max(1, initial=0) >= IOUS[0]):
-        offers = overlaps[index] * free
-        best = offers.argmax(1)
-        hit = offers[steps, best] >= IOUS
+        able = free & (overlaps[index] >= IOUS[:, None])
+        best = ((overlaps[index] + ~spare) * able).argmax(1)
+        hit = able[steps, best]
         free[steps[hit], best[hit]] = False
-        outcomes[index, hit] = _HIT
+        outcomes[index, hit] = np.where(spare[best[hit]], _IGNORED, _HIT)
     return outcomes
 
 
@@ -75,6 +80,7 @@ class Scores:
     suggested: Threshold  # the one with the best F1
     notes: list[str] = field(default_factory=list)  # on what was measured
     more: dict[str, float] = field(default_factory=dict)  # of other tasks: box_ap50 and box_ap, or top1 and top5
+    ap_by_size: dict[str, float] = field(default_factory=dict)  # of boxes, for those of SIZES that objects have
 
     def to_dict(self) -> dict[str, Any]:
         plain = {"classes": {name: vars(scores) for name, scores in self.classes.items()}}
@@ -96,7 +102,13 @@ def _class_scores(outcomes: np.ndarray, objects: int, frames: int) -> ClassScore
 class Tally:
     """Add each frame's detections and labels, then ask for the scores. It keeps 14 bytes per detection."""
 
-    def __init__(self, class_names: Sequence[str], per_class: int = Task.scored_per_class) -> None:
+    def __init__(
+        self,
+        class_names: Sequence[str],
+        per_class: int = Task.scored_per_class,
+        areas: tuple[float, float] = (0, np.inf),
+    ) -> None:
+        self._areas = areas
         self.class_names = class_names
         self.frames = 0
         self._per_class = per_class
@@ -109,13 +121,20 @@ class Tally:
         `overlaps` is (found, labels), where it is not the boxes' that count.
         """
         self.frames += 1
-        np.add.at(self._objects, labels[~is_region(labels), LABEL_CLASS].astype(int), 1)
+        spare = self._of_another_size(labels)
+        np.add.at(self._objects, labels[~is_region(labels) & ~spare, LABEL_CLASS].astype(int), 1)
         order = np.argsort(-found[:, FOUND_SCORE], kind="stable")
         for class_id in np.unique(found[:, FOUND_CLASS]).astype(int):
             rows = order[found[order, FOUND_CLASS] == class_id][: self._per_class]
             truth = (labels[:, LABEL_CLASS] == class_id) | (labels[:, LABEL_CLASS] == ANY_CLASS)
             measure = _overlaps(found[rows], labels[truth]) if overlaps is None else overlaps[rows][:, truth]
-            self._found[class_id].append((found[rows, FOUND_SCORE], _match(measure, is_region(labels[truth]))))
+            outcomes = _match(measure, is_region(labels[truth]), spare[truth])
+            outcomes[(outcomes == _MISS) & self._of_another_size(found[rows])[:, None]] = _IGNORED
+            self._found[class_id].append((found[rows, FOUND_SCORE], outcomes))
+
+    def _of_another_size(self, boxes: np.ndarray) -> np.ndarray:
+        areas = (boxes[:, 2] - boxes[:, 0]) * (boxes[:, 3] - boxes[:, 1])
+        return (areas < self._areas[0]) | (areas > self._areas[1])
 
     def scores(self) -> Scores:
         classes = {}

@@ -9,7 +9,7 @@ from statistics import fmean
 import numpy as np
 
 from rgbt_deploy.data.samples import Sample
-from rgbt_deploy.evaluation.metrics import Scores, Tally
+from rgbt_deploy.evaluation.metrics import SIZES, Scores, Tally
 from rgbt_deploy.frames.geometry import Placement
 from rgbt_deploy.spec.model import ModelSpec
 from rgbt_deploy.tasks import task_of
@@ -21,12 +21,20 @@ from rgbt_deploy.tasks.rows import ANY_CLASS, LABEL_CLASS, LABEL_IGNORED
 class Scorer:
     """Add each pair's result, then ask for the scores. `ids` has the dataset's class for each of the model's."""
 
-    def __init__(self, spec: ModelSpec, class_names: Sequence[str], ids: Sequence[int | None] | None = None) -> None:
+    def __init__(
+        self,
+        spec: ModelSpec,
+        class_names: Sequence[str],
+        ids: Sequence[int | None] | None = None,
+        by_size: bool = False,
+    ) -> None:
         self._spec = spec
         self._task = task_of(spec)
         self._ids = np.array([ANY_CLASS if found is None else found for found in ids or range(len(class_names))])
         self._by_boxes = Tally(class_names)
         self._by_task = Tally(class_names, self._task.scored_per_class)
+        sizes = SIZES if by_size and self._task.has_boxes else {}
+        self._by_size = {name: Tally(class_names, areas=areas) for name, areas in sizes.items()}
         self._figures: dict[str, list[float]] = defaultdict(list)
 
     def _matching(self, found: Detections, sample: Sample, placement: Placement) -> Matching:
@@ -43,7 +51,8 @@ class Scorer:
         task = self._task
         matching = self._matching(found, sample, placement)
         if task.has_boxes:
-            self._by_boxes.add(matching.rows, matching.labels)
+            for tally in (self._by_boxes, *self._by_size.values()):
+                tally.add(matching.rows, matching.labels)
         for name, values in task.other_figures(matching, self._ids).items():
             self._figures[name] += values
         if not task.scored_by_boxes:
@@ -56,8 +65,9 @@ class Scorer:
     def scores(self) -> Scores:
         more = {name: fmean(values or [0]) for name, values in self._figures.items()}
         boxes = self._by_boxes.scores()
+        by_size = {name: scores.ap for name, tally in self._by_size.items() if (scores := tally.scores()).classes}
         if self._task.scored_by_boxes:
-            return replace(boxes, more=more)
+            return replace(boxes, more=more, ap_by_size=by_size)
         if self._task.has_boxes:
             more |= {"box_ap50": boxes.ap50, "box_ap": boxes.ap}
-        return replace(self._by_task.scores(), more=more)
+        return replace(self._by_task.scores(), more=more, ap_by_size=by_size)

@@ -45,7 +45,9 @@ def _head_tensors(model: "Detector", results: dict[str, str]) -> HeadTensors:
         return HeadTensors(convolutions, [], [])
     boxes = [tensors[list(branch.children())[-1]] for branch in head.box]
     scores = [tensors[list(branch.children())[-1]] for branch in head.cls]
-    return HeadTensors(convolutions, boxes, scores)
+    extras = [tensors[list(branch.children())[-1]] for branch in getattr(head, "extra", ())]
+    dense = [tensors[head.proto.cv3.conv]] if hasattr(head, "proto") else []
+    return HeadTensors(convolutions, boxes, scores, extras, dense)
 
 
 def trace(model: "Detector", spec: ModelSpec) -> tuple[onnx.ModelProto, Metadata]:

@@ -29,18 +29,29 @@ def _free_place(taken: np.ndarray, box: Sequence[int], height: int, width: int) 
     return None
 
 
-def draw_boxes(picture: np.ndarray, boxes: np.ndarray, class_ids: np.ndarray, captions: Sequence[str]) -> np.ndarray:
+def draw_boxes(
+    picture: np.ndarray,
+    boxes: np.ndarray,
+    class_ids: np.ndarray,
+    captions: Sequence[str],
+    outlines: np.ndarray | None = None,
+) -> np.ndarray:
     """A B, G, R copy of an 8-bit picture, with the boxes on it and the first box on top.
 
     The first captions get the best places. One that would cover a small object or another caption is left out.
+    `outlines`, (N, corners, 2), are drawn in place of the boxes.
     """
     canvas = cv2.cvtColor(picture, cv2.COLOR_GRAY2BGR) if picture.ndim == 2 else picture.copy()
     thickness = line_width(canvas)
     font_size = 11 * thickness
     taken = np.zeros(canvas.shape[:2], bool)
     corners = np.rint(boxes).astype(int).tolist()
-    for (x1, y1, x2, y2), class_id in reversed(list(zip(corners, class_ids))):
-        cv2.rectangle(canvas, (x1, y1), (x2, y2), colour_of(int(class_id)), thickness)
+    for index, (x1, y1, x2, y2) in reversed(list(enumerate(corners))):
+        colour = colour_of(int(class_ids[index]))
+        if outlines is None:
+            cv2.rectangle(canvas, (x1, y1), (x2, y2), colour, thickness)
+        else:
+            cv2.polylines(canvas, [np.rint(outlines[index].clip(-1e5, 1e5)).astype(np.int32)], True, colour, thickness)
         if (x2 - x1) * (y2 - y1) < (8 * font_size) ** 2:
             taken[max(y1, 0) : max(y2, 0), max(x1, 0) : max(x2, 0)] = True
     for box, class_id, caption in zip(corners, class_ids, captions):

@@ -164,7 +164,9 @@ def _overlap(rig: Rig) -> Rect:
     return Rect(x1, y1, x2 - x1, y2 - y1)
 
 
-def _warp(rig: Rig, source: str, window: Rect, inner: Rect, rule: str) -> Warp:
+def warp_through(rig: Rig, camera: str, window: Rect, inner: Rect, rule: str) -> Warp:
+    """For sampling the other camera's frame over this window of `camera`'s."""
+    source = "ir" if camera == "rgb" else "rgb"
     xs, ys = (
         start + np.arange(side // WARP_STEP + 2) * WARP_STEP * extent / side - 0.5
         for start, extent, side in zip(window[:2], window[2:], inner[2:])
@@ -206,5 +208,5 @@ def place(
         height, width = _fit(shown, limit)
         size = padded_size(shown, size) if isinstance(size, int) else limit
     inner = Rect((size[1] - width) // 2, (size[0] - height) // 2, width, height)
-    warp = _warp(measured, "ir" if camera == "rgb" else "rgb", window, inner, rule) if measured else None
+    warp = warp_through(measured, camera, window, inner, rule) if measured else None
     return Placement(size, inner, camera, window, rgb, ir, measured, warp)

@@ -1,6 +1,7 @@
 """A checked pair of frames, with all that is needed to turn it into a network's input."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +13,7 @@ from rgbt_deploy.frames.formats import BGR, CameraFrame, PixelFormat
 from rgbt_deploy.frames.geometry import Placement, place
 from rgbt_deploy.frames.prepare import align, thermal_picture, write_planes
 from rgbt_deploy.spec.model import ModelSpec
+from rgbt_deploy.spec.rig import Rig
 from rgbt_deploy.spec.thermal import ThermalMapping
 
 _FORMS_KEPT = 32
@@ -65,6 +67,10 @@ class PairMaker:
         self._reads_ir = bool(spec.channels("ir"))
         self._known: dict[tuple, tuple[Placement, bool]] = {}  # and whether the visible frame is in a camera's form
         self._seen_thermal = False
+
+    def change_rig(self, rig: Rig) -> None:
+        self.spec = replace(self.spec, rig=rig)
+        self._known.clear()
 
     def make(self, rgb: Any, ir: Any) -> Pair:
         forms = _form(rgb), _form(ir)

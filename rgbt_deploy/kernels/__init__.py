@@ -8,7 +8,16 @@ import hashlib
 from functools import cache
 from importlib.resources import files
 
-_PIPELINE_FILES = ("params.cuh", "block.cuh", "thermal_range.cu", "preprocess.cu", "select.cu", "nms.cu", "extras.cu")
+_PIPELINE_FILES = (
+    "params.cuh",
+    "block.cuh",
+    "turned.cuh",
+    "thermal_range.cu",
+    "preprocess.cu",
+    "select.cu",
+    "nms.cu",
+    "extras.cu",
+)
 _NETWORK_PARTS = ("values", "activations", "regions", "maps", "copies", "matrix")
 _NETWORK_OPERATIONS = ("conv", "per_channel", "decode", "attention", "channel_gates")
 

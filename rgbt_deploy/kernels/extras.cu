@@ -3,10 +3,10 @@
 constexpr int EXTRAS_THREADS = 256;
 
 // Grid: (any, pairs). After the room for `kept_stride` rows, a pair's results get its `dense_size` floats of `dense`,
-// then for each box that nms kept the last `extra_rows` values of its column. With no box, it gets nothing.
-// A classifier has no boxes, and no `kept_counts`.
+// then for each box that nms kept `extra_rows` values of its column, from `first_row` on and round to its start.
+// With no box, it gets nothing. A classifier has no boxes, and no `kept_counts`.
 extern "C" __global__ void __launch_bounds__(EXTRAS_THREADS)
-copy_extras(const Params* params, const float* predictions, int rows, int extra_rows, int anchors,
+copy_extras(const Params* params, const float* predictions, int rows, int first_row, int extra_rows, int anchors,
             const Candidate* kept, int kept_stride, const int* kept_counts, const float* dense, int dense_size) {
     const size_t pair = blockIdx.y;
     const int first = blockIdx.x * EXTRAS_THREADS + threadIdx.x, step = gridDim.x * EXTRAS_THREADS;
@@ -17,7 +17,7 @@ copy_extras(const Params* params, const float* predictions, int rows, int extra_
 
     for (int index = first; index < dense_size; index += step) out[index] = dense[pair * dense_size + index];
     for (int index = first; index < count; index += step) {
-        const size_t row = pair * rows + rows - extra_rows + index % extra_rows;
+        const size_t row = pair * rows + (first_row + index % extra_rows) % rows;
         out[dense_size + index] = predictions[row * anchors + kept[pair * kept_stride + index / extra_rows].anchor];
     }
 }

@@ -1,12 +1,13 @@
 // Sort, greedy non-maximum suppression, and boxes back to the camera's pixels. One block serves a pair.
-// The twin is runtime/nms.py. Both compute in float32 without fused multiply-add, so they agree bit for bit.
+// The twin is runtime/nms.py. Both compute in float32 without fused multiply-add, so they agree bit for bit. Turned
+// boxes agree to within the error of the GPU's sine.
 
 constexpr int NMS_THREADS = 1024;
 constexpr int ROUND = 4096;  // the keys that are sorted at a time, in shared memory
 constexpr int RIVALS = 256;  // the boxes that are held in shared memory at a time
 constexpr unsigned MAX_CANDIDATES = 30000;
 
-struct alignas(16) Box { float x1, y1, x2, y2; };
+struct alignas(16) Box { float x1, y1, x2, y2; };  // of a turned box, the upright one around it
 
 struct Candidate {
     Box box;
@@ -14,31 +15,81 @@ struct Candidate {
     int class_id, anchor;
 };
 
-struct Rivals {
-    Box boxes[RIVALS];
-    int classes[RIVALS];  // all 0 if classes do not matter
+// What NMS compares of a candidate. `turn` is only of a turned box.
+struct Outline {
+    Box box;
+    Turn turn;
+    int class_id;  // 0 if classes do not matter
 };
 
-__device__ __forceinline__ Candidate candidate_of(u64 key, const float* predictions, int classes, size_t anchors) {
-    const unsigned index = ~(unsigned)key;
-    const int anchor = index / classes;
-    const float* column = predictions + anchor;
-    const float x = column[0], y = column[anchors], across = column[2 * anchors] * 0.5f,
-                down = column[3 * anchors] * 0.5f;
-    return {{x - across, y - down, x + across, y + down}, __uint_as_float(key >> 32), (int)(index % classes), anchor};
-}
+template <bool TURNED> struct Rivals {
+    Box boxes[RIVALS];
+    Turn turns[TURNED ? RIVALS : 1];
+    int classes[RIVALS];
 
-__device__ __forceinline__ bool suppresses(const Rivals& rivals, int index, const Box& b, int class_id, float iou) {
-    const Box a = rivals.boxes[index];
+    __device__ __forceinline__ Outline get(int index) const {
+        return {boxes[index], TURNED ? turns[index] : Turn{}, classes[index]};
+    }
+    __device__ __forceinline__ void set(int index, const Outline& outline) {
+        boxes[index] = outline.box, classes[index] = outline.class_id;
+        if (TURNED) turns[index] = outline.turn;
+    }
+};
+
+// One pair's. A turned box's angle is the last row.
+template <bool TURNED> struct Predictions {
+    const float* values;
+    int rows, classes;
+    size_t anchors;
+
+    __device__ __forceinline__ Turn turn(int anchor) const {
+        if (!TURNED) return {};
+        const float* column = values + anchor;
+        const float angle = column[(rows - 1) * anchors];
+        return {column[2 * anchors] * 0.5f, column[3 * anchors] * 0.5f, __cosf(angle), __sinf(angle)};
+    }
+
+    __device__ __forceinline__ Candidate candidate(u64 key) const {
+        const unsigned index = ~(unsigned)key;
+        const int anchor = index / classes;
+        const float* column = values + anchor;
+        const float x = column[0], y = column[anchors];
+        float across = column[2 * anchors] * 0.5f, down = column[3 * anchors] * 0.5f;
+        if (TURNED) {
+            const Turn own = turn(anchor);
+            across = fabsf(own.half_width * own.cos) + fabsf(own.half_height * own.sin);
+            down = fabsf(own.half_width * own.sin) + fabsf(own.half_height * own.cos);
+        }
+        const Box box{x - across, y - down, x + across, y + down};
+        return {box, __uint_as_float(key >> 32), (int)(index % classes), anchor};
+    }
+
+    __device__ __forceinline__ Outline outline(const Candidate& candidate, int class_mask) const {
+        return {candidate.box, turn(candidate.anchor), candidate.class_id & class_mask};
+    }
+};
+
+template <bool TURNED>
+__device__ __forceinline__ bool suppresses(const Rivals<TURNED>& rivals, int index, const Outline& other, float iou) {
+    const Box a = rivals.boxes[index], &b = other.box;
     const float width = fminf(a.x2, b.x2) - fmaxf(a.x1, b.x1), height = fminf(a.y2, b.y2) - fmaxf(a.y1, b.y1);
-    if (!(width > 0.f && height > 0.f && rivals.classes[index] == class_id)) return false;
+    if (!(width > 0.f && height > 0.f && rivals.classes[index] == other.class_id)) return false;
+    if (TURNED) {
+        const Turn first = rivals.turns[index], &second = other.turn;
+        const float overlap =
+            shared_area(first, second, (b.x1 + b.x2 - a.x1 - a.x2) * 0.5f, (b.y1 + b.y2 - a.y1 - a.y2) * 0.5f);
+        const float both = 4.f * (first.half_width * first.half_height + second.half_width * second.half_height);
+        return iou < 1.f && overlap > iou * (both - overlap);
+    }
     const float overlap = width * height;
     return overlap / ((a.x2 - a.x1) * (a.y2 - a.y1) + (b.x2 - b.x1) * (b.y2 - b.y1) - overlap) > iou;
 }
 
 // Whether a box outlasts those of the 32 rivals from `first` on whose bits are set.
-__device__ __forceinline__ bool outlasts(const Rivals& rivals, int first, unsigned bits, const Box& b, int class_id,
+template <bool TURNED>
+__device__ __forceinline__ bool outlasts(const Rivals<TURNED>& rivals, int first, unsigned bits, const Outline& own,
                                          float iou) {
+    const Box& b = own.box;
     unsigned touching = 0;  // few are, which four comparisons show
 #pragma unroll
     for (int bit = 0; bit < 32; ++bit) {
@@ -46,7 +97,7 @@ __device__ __forceinline__ bool outlasts(const Rivals& rivals, int first, unsign
         if ((a.x1 < b.x2) & (b.x1 < a.x2) & (a.y1 < b.y2) & (b.y1 < a.y2)) touching |= 1u << bit;
     }
     for (touching &= bits; touching; touching &= touching - 1)
-        if (suppresses(rivals, first + __ffs(touching) - 1, b, class_id, iou)) return false;
+        if (suppresses(rivals, first + __ffs(touching) - 1, own, iou)) return false;
     return true;
 }
 
@@ -105,11 +156,11 @@ __device__ void gather_sorted(const u64* keys, unsigned count, u64 floor, u64 ce
 }
 
 // Greedy suppression among up to 32 rivals, best first: the bits of those that survive. Every thread must call it.
-__device__ unsigned survivors_among(const Rivals& rivals, int count, float iou) {
+template <bool TURNED> __device__ unsigned survivors_among(const Rivals<TURNED>& rivals, int count, float iou) {
     __shared__ unsigned suppressors[32];  // of each rival, as bits
     const int warp = threadIdx.x / 32, lane = threadIdx.x % 32;
     if (warp < count) {
-        const bool beats = lane < warp && suppresses(rivals, lane, rivals.boxes[warp], rivals.classes[warp], iou);
+        const bool beats = lane < warp && suppresses(rivals, lane, rivals.get(warp), iou);
         const unsigned bits = __ballot_sync(ALL_LANES, beats);
         if (lane == 0) suppressors[warp] = bits;
     }
@@ -143,15 +194,17 @@ __device__ __forceinline__ void write_row(float* row, const Candidate& kept, con
 //
 // Each thread takes one of the next 1,024 candidates. The best 32 that still stand are decided, and their survivors
 // knock out the rest of their duplicates at once. So the steps grow with the objects, and not with the candidates.
-extern "C" __global__ void __launch_bounds__(NMS_THREADS)
-nms(const Params* __restrict__ params, const float* __restrict__ predictions, int rows, int classes, int anchors,
-    const u64* __restrict__ keys, unsigned* counts, Candidate* kept, int kept_stride, int* kept_counts) {
+template <bool TURNED>
+__device__ __forceinline__ void suppress(const Params* __restrict__ params, const float* __restrict__ values, int rows,
+                                         int classes, int anchors, const u64* __restrict__ keys, unsigned* counts,
+                                         Candidate* kept, int kept_stride, int* kept_counts) {
     __shared__ u64 sorted[ROUND];
-    __shared__ Rivals rivals;
+    __shared__ Rivals<TURNED> rivals;
     __shared__ Item item;
 
     const size_t pair = blockIdx.y;
-    predictions += pair * rows * anchors, keys += pair * classes * anchors, kept += pair * kept_stride;
+    const Predictions<TURNED> predictions{values + pair * rows * anchors, rows, classes, (size_t)anchors};
+    keys += pair * classes * anchors, kept += pair * kept_stride;
     const unsigned count = counts[pair], limit = min(count, MAX_CANDIDATES);
     const int max_det = params->max_det, class_mask = params->agnostic ? 0 : -1;
     const float iou = params->iou;
@@ -168,19 +221,16 @@ nms(const Params* __restrict__ params, const float* __restrict__ predictions, in
 
         for (int start = 0; start < size && found < max_det; start += NMS_THREADS) {
             bool standing = start + threadIdx.x < size;
-            const Candidate own =
-                standing ? candidate_of(sorted[start + threadIdx.x], predictions, classes, anchors) : Candidate{};
-            const int own_class = own.class_id & class_mask;
+            const Candidate own = standing ? predictions.candidate(sorted[start + threadIdx.x]) : Candidate{};
+            const Outline outline = predictions.outline(own, class_mask);
 
             for (int first = 0; first < found; first += RIVALS) {
                 const int held = min(found - first, RIVALS);
-                if (threadIdx.x < held) {
-                    rivals.boxes[threadIdx.x] = kept[first + threadIdx.x].box;
-                    rivals.classes[threadIdx.x] = kept[first + threadIdx.x].class_id & class_mask;
-                }
+                if (threadIdx.x < held)
+                    rivals.set(threadIdx.x, predictions.outline(kept[first + threadIdx.x], class_mask));
                 __syncthreads();
                 for (int rival = 0; rival < held && standing; rival += 32)
-                    standing = outlasts(rivals, rival, ALL_LANES >> max(rival + 32 - held, 0), own.box, own_class, iou);
+                    standing = outlasts(rivals, rival, ALL_LANES >> max(rival + 32 - held, 0), outline, iou);
                 __syncthreads();
             }
 
@@ -188,7 +238,7 @@ nms(const Params* __restrict__ params, const float* __restrict__ predictions, in
                 const Running place = running_count(standing);
                 if (place.total == 0) break;
                 const bool is_rival = standing && place.before < 32;
-                if (is_rival) rivals.boxes[place.before] = own.box, rivals.classes[place.before] = own_class;
+                if (is_rival) rivals.set(place.before, outline);
                 __syncthreads();
                 const unsigned survivors = survivors_among(rivals, min(place.total, 32u), iou);
                 if (is_rival) {
@@ -200,7 +250,7 @@ nms(const Params* __restrict__ params, const float* __restrict__ predictions, in
                     standing = false;
                 }
                 found = min(found + __popc(survivors), max_det);
-                if (standing && found < max_det) standing = outlasts(rivals, 0, survivors, own.box, own_class, iou);
+                if (standing && found < max_det) standing = outlasts(rivals, 0, survivors, outline, iou);
             }
             __syncthreads();
         }
@@ -209,4 +259,16 @@ nms(const Params* __restrict__ params, const float* __restrict__ predictions, in
         results()[0] = kept_counts[pair] = found;
         counts[pair] = 0;  // every thread has passed a barrier since it read the count
     }
+}
+
+extern "C" __global__ void __launch_bounds__(NMS_THREADS)
+nms(const Params* params, const float* predictions, int rows, int classes, int anchors, const u64* keys,
+    unsigned* counts, Candidate* kept, int kept_stride, int* kept_counts) {
+    suppress<false>(params, predictions, rows, classes, anchors, keys, counts, kept, kept_stride, kept_counts);
+}
+
+extern "C" __global__ void __launch_bounds__(NMS_THREADS)
+turned_nms(const Params* params, const float* predictions, int rows, int classes, int anchors, const u64* keys,
+           unsigned* counts, Candidate* kept, int kept_stride, int* kept_counts) {
+    suppress<true>(params, predictions, rows, classes, anchors, keys, counts, kept, kept_stride, kept_counts);
 }

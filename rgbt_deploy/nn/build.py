@@ -32,6 +32,7 @@ def build_model(
     main: str = "ir",
     join: str = "concat",
     pgi: bool = False,
+    p2: bool = False,
     keypoints: tuple[int, int] | None = None,
 ) -> Detector:
     """A network with fresh weights, named like "yolo11n-mid-p3". See docs/models.md.
@@ -39,6 +40,7 @@ def build_model(
     main: MCF's frozen branch, "ir" or "rgb".
     join: of mid fusion's streams: "concat", "add", "nin", "ctf", "tfb" or "cft".
     pgi: for mid and mid-p3, an auxiliary backbone and head that only training runs.
+    p2: a further level at stride 4, for tiny objects.
     keypoints: for a name that ends in -pose, their number and the values of each; (17, 3) unless given.
     """
     if num_classes is None:
@@ -54,7 +56,9 @@ def build_model(
     if keypoints is not None and not (isinstance(keypoints, tuple | list) and len(keypoints) == 2):
         raise InputError(f"keypoints is {keypoints!r}. Pass their number and the values of each, like (17, 3).")
     network, task = split_task(name)
-    config = ModelConfig(*parse_name(network), num_classes, ir_channels, main, join=join, pgi=pgi, task=task.name)
+    config = ModelConfig(
+        *parse_name(network), num_classes, ir_channels, main, join=join, pgi=pgi, p2=p2, task=task.name
+    )
     if keypoints:
         config = replace(config, keypoints=(keypoints[0], keypoints[1]))
     elif task.has_keypoints:
@@ -87,7 +91,14 @@ def conflict(config: ModelConfig) -> str | None:
         return f"pgi is {config.pgi!r}. Pass True or False."
     if config.pgi and config.fusion not in ("mid", "mid-p3"):
         return f"PGI is for mid and mid-p3 fusion, not {config.name}. Leave out pgi."
-    family = FAMILIES[config.family](config.scale)
+    family = FAMILIES[config.family](config.scale, p2=config.p2)
+    if not isinstance(config.p2, bool):
+        return f"p2 is {config.p2!r}. Pass True or False."
+    if config.p2 and not (family.p2_layers and network_of(config).has_neck and config.join in ("concat", "add", "nin")):
+        able = ", ".join(name for name, kind in FAMILIES.items() if kind.p2_layers)
+        return (
+            f"p2 is for {able}, with a neck and a join without attention, and not for this {config.name}. Leave it out."
+        )
     if config.pgi and (family.head(1).block is not Detect or len(family.strides) != 3):
         return f"PGI needs the plain head with three levels, which {config.name} lacks. Leave out pgi."
     if bool(config.keypoints) != task_named(config.task).has_keypoints:
@@ -99,7 +110,7 @@ def sketch(config: ModelConfig) -> Detector:
     """The network's wiring, with no weights yet."""
     if message := conflict(config):
         raise InputError(message)
-    family = FAMILIES[config.family](config.scale, config.fusion)
+    family = FAMILIES[config.family](config.scale, config.fusion, config.p2)
     family.has_neck = network_of(config).has_neck
     model = FUSIONS[config.fusion](family, config)
     layers = layers_of(model) if config.layers else {}

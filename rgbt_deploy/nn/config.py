@@ -29,6 +29,7 @@ class ModelConfig:
     layers: dict[str, dict[str, Any]] = field(default_factory=dict)
     join: str = "concat"  # of mid fusion's streams
     pgi: bool = False  # whether training has an auxiliary backbone and head
+    p2: bool = False  # whether the head has a level at stride 4 too
     task: str = "detect"
     keypoints: tuple[int, int] | None = None  # of a pose model: how many, and the values of each
 

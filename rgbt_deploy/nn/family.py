@@ -24,12 +24,16 @@ class Family(ABC):
     """
 
     scales: ClassVar[dict[str, Scale]] = {"": Scale()}
-    strides: ClassVar[tuple[int, ...]] = (8, 16, 32)  # of the head's levels; the neck reads as many last stages
+    strides: tuple[int, ...] = (8, 16, 32)  # of the head's levels; the neck reads as many last stages
     activation: ClassVar[type[nn.Module]] = nn.SiLU  # wherever a block has SiLU
     separable: ClassVar[bool] = False  # whether the head's class branch is depthwise
     resize: ClassVar[str] = "antialias"
+    p2_layers: ClassVar[int] = 0  # of the first stage, up to its last map at stride 4; 0 if it can have no such level
 
-    def __init__(self, scale: str, fusion: str = "rgb") -> None:
+    def __init__(self, scale: str, fusion: str = "rgb", p2: bool = False) -> None:
+        self.p2 = p2
+        if p2:
+            self.strides = (4, *self.strides)
         self.scale = scale
         self.fusion = fusion
         self.has_neck = True  # a classifier has none
@@ -66,6 +70,10 @@ class Family(ABC):
     @abstractmethod
     def top_down(self) -> nn.Module:
         """Takes the tapped maps, finest first, and returns a list of maps."""
+
+    def finer(self) -> nn.Module:
+        """With `p2`: takes the backbone's map at stride 4 and the top-down one at 8, and returns those two levels."""
+        raise NotImplementedError
 
     def bottom_up(self) -> nn.Module | None:
         """Takes the top-down maps and returns the head's inputs."""

@@ -5,6 +5,7 @@ sensor lives under `rgb.` and `ir.`; MCF's trainable part lives under `aux.`.
 """
 
 from collections.abc import Iterable, Sequence
+from functools import partial
 from typing import Any
 
 from torch import Tensor, nn
@@ -25,12 +26,17 @@ def _run(stages: Iterable[nn.Module], x: Tensor) -> Maps:
     return chained([x], stages)[1:]
 
 
+def _through(layers: Iterable[nn.Module], x: Tensor) -> Tensor:
+    return _run(layers, x)[-1]
+
+
 class Trunk(nn.Module):
     """The named parts of one stream, in order; a part that is left out is skipped."""
 
     def __init__(self, family: Family, parts: Sequence[str], stages: slice = slice(None)) -> None:
         super().__init__()
         self.levels = len(family.strides)
+        self._p2_layers = family.p2_layers if family.p2 else 0
         # Keyed by position in the whole backbone, so that a stage has one name in every mode.
         numbered = [(str(index), stage) for index, stage in enumerate(family.stages())]
         self.stages = nn.ModuleDict(dict(numbered[stages])) if "stages" in parts else None
@@ -38,24 +44,41 @@ class Trunk(nn.Module):
         if "context" in parts:
             self.context = family.context() if family.has_neck else family.classifier_context()
         self.top_down = family.top_down() if "top_down" in parts and family.has_neck else None
+        self.finer = family.finer() if self.top_down is not None and family.p2 else None
         self.bottom_up = family.bottom_up() if "bottom_up" in parts and family.has_neck else None
 
     def forward(self, *given: Tensor) -> Maps:
         return self.neck(self.backbone(list(given)))
 
+    def steps(self) -> list[Any]:
+        """The stages. For a level at stride 4, the first comes in two parts."""
+        assert self.stages is not None
+        steps: list[Any] = list(self.stages.values())
+        if self._p2_layers and "0" in self.stages:
+            steps[:1] = [
+                partial(_through, list(steps[0])[: self._p2_layers]),
+                partial(_through, list(steps[0])[self._p2_layers :]),
+            ]
+        return steps
+
     def backbone(self, maps: Maps) -> Maps:
         if self.stages is not None:
             continued = "0" not in self.stages
-            maps = [*(maps if continued else []), *_run(self.stages.values(), maps[-1])][-self.levels :]
+            maps = [*(maps if continued else []), *_run(self.steps(), maps[-1])][-self.levels :]
         if self.context is not None:
             maps[-1] = self.context(maps[-1])
         return maps
 
     def neck(self, maps: Maps) -> Maps:
-        for part in (self.top_down, self.bottom_up):
-            if part is not None:
-                maps = part(*maps)
-        return maps
+        finest = maps[:1] if self._p2_layers else []
+        maps = maps[len(finest) :]
+        if self.top_down is not None:
+            maps = self.top_down(*maps)
+        if self.finer is not None:
+            finest[0], maps[0] = self.finer(finest[0], maps[0])
+        if self.bottom_up is not None:
+            maps = self.bottom_up(*maps)
+        return finest + maps
 
 
 PARTS = ("stages", "context", "top_down", "bottom_up")
@@ -148,9 +171,11 @@ class MidP3(Detector):
         self.add_pgi(family, (1, 1, 2, 3))
 
     def features(self, rgb: Tensor, ir: Tensor) -> Maps:
-        streams = self.rgb(rgb) + self.ir(ir)
-        maps = self.trunk.backbone([self.reduce(concat(*streams))])
-        return self.trunk.neck(maps) + self.auxiliary(rgb, ir, streams + maps[1:])
+        visible = self.rgb(rgb)
+        thermal = self.ir(ir)
+        *finest, joined = map(concat, visible, thermal)
+        maps = self.trunk.backbone([*finest, self.reduce(joined)])
+        return self.trunk.neck(maps) + self.auxiliary(rgb, ir, visible + thermal + maps[1:])
 
 
 class Score(Detector):
@@ -210,10 +235,13 @@ class MCF(Detector):
 
     def features(self, rgb: Tensor, ir: Tensor) -> Maps:
         x, other = (ir, rgb) if self.config.main == "ir" else (rgb, ir)
-        assert self.main.stages is not None
-        steps = zip(self.main.stages.values(), self.aux.joins, _run(self.aux.stages, self.aux.image(x, other)))
+        steerings = _run(self.aux.stages, self.aux.image(x, other))
+        stages = self.main.steps()
         maps = []
-        for stage, join, steering in steps:
+        if self.config.p2:
+            x = stages.pop(0)(x)
+            maps.append(x)
+        for stage, join, steering in zip(stages, self.aux.joins, steerings):
             x = join(stage(x), steering)
             maps.append(x)
         return self.trunk(*maps[-self.trunk.levels :])

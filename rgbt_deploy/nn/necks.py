@@ -48,6 +48,20 @@ class TopDown(nn.Module):
         return [x, *maps[::-1]]
 
 
+class Finer(nn.Module):
+    """Between the two halves: on from P3 to P2, and back. Returns those two maps."""
+
+    def __init__(self, p2: nn.Module, down2: nn.Module, p3: nn.Module) -> None:
+        super().__init__()
+        self.p2 = p2
+        self.down2 = down2
+        self.p3 = p3
+
+    def forward(self, p2: Tensor, p3: Tensor) -> list[Tensor]:
+        p2 = self.p2(concat(up(p3), p2))
+        return [p2, self.p3(concat(self.down2(p2), p3))]
+
+
 class BottomUp(nn.Module):
     """From P3 to P4 to P5, a block reads the shrunk finer map beside the coarser one. `finish` ends each level."""
 

@@ -1,5 +1,6 @@
 """All that `detect` keeps for one source: its rig, its frames' sizes and its tracks."""
 
+from collections import deque
 from dataclasses import replace
 
 import numpy as np
@@ -7,8 +8,10 @@ import numpy as np
 from rgbt_deploy.errors import InputError
 from rgbt_deploy.frames.formats import CameraFrame
 from rgbt_deploy.frames.pair import Pair, PairMaker
+from rgbt_deploy.prediction.realign import Realigner
 from rgbt_deploy.prediction.results import StreamResult
 from rgbt_deploy.prediction.tracking.tracker import Tracker
+from rgbt_deploy.registration.drift import Correction
 from rgbt_deploy.runtime.engine import RGBTEngine
 from rgbt_deploy.sources.base import SENSORS, FramePair, PairedSource, log
 from rgbt_deploy.spec.rig import as_rig
@@ -21,7 +24,15 @@ _DARK = 25  # the mean level below which a visible frame has too little to follo
 
 
 class Camera:
-    def __init__(self, engine: RGBTEngine, source: PairedSource, name: str | None, tracker: Tracker | None) -> None:
+    def __init__(
+        self,
+        engine: RGBTEngine,
+        source: PairedSource,
+        name: str | None,
+        tracker: Tracker | None,
+        realigner: Realigner | None,
+    ) -> None:
+        self._realigner = realigner
         self.source = source
         self.name = name
         self._tracker = tracker
@@ -34,6 +45,7 @@ class Camera:
         self._sizes: dict[str, Size] = {}
         self._refused = 0
         self._count = 0
+        self._corrections: deque[Correction] = deque()  # of the pairs that are under way
 
     def checked(self, frames: FramePair) -> Pair | None:
         """None for a live pair that is passed over: a camera may give a few frames of another size as it starts."""
@@ -52,6 +64,10 @@ class Camera:
             where = " and ".join(map(str, frames.files.values())) or f"Pair {self._count}"
             raise InputError(f"{where}: {error}") from error
         self._refused = 0
+        if self._realigner:
+            self._corrections.append(self._realigner.correction)
+            if rig := self._realigner.update(pair):
+                self._pairs.change_rig(rig)
         return pair
 
     def result(self, frames: FramePair, found: Detections) -> StreamResult:
@@ -68,7 +84,8 @@ class Camera:
                 found, self._count / rate if frames.time is None else frames.time, frame, sensor=sensor
             )
         self._count += 1
-        return StreamResult(self._count - 1, frames, found, self._spec.thermal, self.name, self._tracker)
+        correction = self._corrections.popleft() if self._realigner else None
+        return StreamResult(self._count - 1, frames, found, self._spec.thermal, self.name, self._tracker, correction)
 
     def _in_last_sizes(self, found: Detections) -> Detections:
         """Without a rig the engine cannot know a missing frame's size, and boxes would jump to the other's pixels."""

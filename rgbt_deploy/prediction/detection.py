@@ -9,6 +9,7 @@ from typing import Any
 from rgbt_deploy.errors import InputError
 from rgbt_deploy.frames.pair import Pair
 from rgbt_deploy.prediction.camera import Camera
+from rgbt_deploy.prediction.realign import SHARE_OF_A_CORE, Realigner
 from rgbt_deploy.prediction.results import StreamResult
 from rgbt_deploy.prediction.tracking.tracker import Tracker
 from rgbt_deploy.prediction.turns import Turns
@@ -87,24 +88,32 @@ def detect(
     classes: Classes = None,
     agnostic: bool = False,
     multi_label: bool = False,
+    tile: bool = False,
     track: bool = False,
+    realign: bool = False,
     **unknown: Any,
 ) -> Iterator[StreamResult]:
     """The objects in each pair of a source, or of several by name, which take turns.
 
     track: whether to follow each source's objects from pair to pair.
+    realign: whether to measure and correct the shift and scale that remain between each source's cameras.
     """
-    refuse_unknown(unknown, [*Selection._fields, "track"])
-    selection = checked_selection(engine.spec, conf, iou, max_det, classes, agnostic, multi_label, {})
+    refuse_unknown(unknown, [*Selection._fields, "track", "realign"])
+    selection = checked_selection(engine.spec, conf, iou, max_det, classes, agnostic, multi_label, tile, {})
     if track and not task_of(engine.spec).has_boxes:
         raise InputError(f"{engine.spec.model} finds no objects, so there is nothing to track.")
+    if realign and len(engine.spec.inputs) < 2:
+        raise InputError(f"{engine.spec.model} reads one sensor, so there is nothing to realign.")
     sources = source if isinstance(source, Mapping) else {None: source}
     if not sources or not all(isinstance(each, PairedSource) for each in sources.values()):
         raise InputError("source is not an open source. Pass one from source_for, or a dictionary of them by name.")
     if len(set(sources.values())) < len(sources):
         raise InputError("Two names have the same source. Open one for each rig.")
 
-    cameras = [Camera(engine, each, name, Tracker() if track else None) for name, each in sources.items()]
+    cameras = []
+    for name, each in sources.items():
+        realigner = Realigner(SHARE_OF_A_CORE / len(sources)) if realign else None
+        cameras.append(Camera(engine, each, name, Tracker() if track else None, realigner))
     if isinstance(source, Mapping):
         return _in_turns(engine, cameras, selection)
     return (_one_by_one if source.live else _overlapped)(engine, cameras[0], selection)

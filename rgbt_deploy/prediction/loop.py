@@ -14,7 +14,6 @@ from typing import Any
 from rgbt_deploy.files import STANDARD_OUTPUT, guard_outputs
 from rgbt_deploy.prediction.outputs import JsonLines, Pictures, Video, unfinished
 from rgbt_deploy.prediction.results import StreamResult
-from rgbt_deploy.prediction.tracking.tracker import Tracker
 from rgbt_deploy.sources import PairedSource
 from rgbt_deploy.sources.stills import Stills
 
@@ -96,12 +95,17 @@ def _print(result: StreamResult, headed: bool) -> None:
     print("\n  ".join([f"{heading}:", *lines]) if headed else "\n".join(lines), flush=True)
 
 
-def _summary(source: PairedSource, pairs: int, boxes: int, seconds: float, tracker: Tracker | None) -> str:
+def _summary(source: PairedSource, pairs: int, boxes: int, seconds: float, last: StreamResult | None) -> str:
     lines = [f"{boxes} boxes in {pairs} pairs, {pairs / seconds:.1f} pairs/s."]
     if not isinstance(source, Stills):
         dropped = " and ".join(f"{count + source.overtaken} {sensor}" for sensor, count in source.dropped.items())
         lines[0] += f" Frames dropped: {dropped}."
-    if tracker:
+    if last and last.correction:
+        x, y, scale = last.correction
+        lines.append(
+            f"Realigned: the thermal picture was last off by x {x:.1f} px, y {y:.1f} px and a scale of {scale:.2f}."
+        )
+    if last and (tracker := last.tracker):
         counts = ", ".join(f"{count} {label}" for label, count in tracker.counts().items())
         lines.append(f"Tracks: {counts or 'none'}.")
         for track in tracker.summary():
@@ -120,7 +124,7 @@ def run_loop(sources: Sources, results: Iterator[StreamResult], outputs: Outputs
     single = lengths == [1] and None in sources
     pairs = Counter[str | None]()
     boxes = Counter[str | None]()
-    trackers = {}
+    last = {}
     started = time.perf_counter()
     results = itertools.islice(results, limit)
     written = [(output, names) for output, names in outputs if output.path != STANDARD_OUTPUT]
@@ -140,12 +144,12 @@ def run_loop(sources: Sources, results: Iterator[StreamResult], outputs: Outputs
                 _print(result, headed=not single)
             pairs[result.camera] += 1
             boxes[result.camera] += len(result.found)
-            trackers[result.camera] = result.tracker
+            last[result.camera] = result
         finished = not received
 
     seconds = time.perf_counter() - started
     for name, source in sources.items() if not single else ():
-        summary = _summary(source, pairs[name], boxes[name], seconds, trackers.get(name))
+        summary = _summary(source, pairs[name], boxes[name], seconds, last.get(name))
         print(summary if name is None else f"{name}: {summary}", file=sys.stderr)
     for output, names in written:
         if any(pairs[name] for name in names):

@@ -9,6 +9,7 @@ import numpy as np
 from rgbt_deploy.frames.draw import draw_boxes, side_by_side
 from rgbt_deploy.frames.prepare import thermal_picture
 from rgbt_deploy.prediction.tracking.tracker import Tracker
+from rgbt_deploy.registration.drift import Correction
 from rgbt_deploy.sources.base import SENSORS, FramePair, State
 from rgbt_deploy.spec.thermal import ThermalMapping
 from rgbt_deploy.tasks.results import Detections
@@ -24,6 +25,7 @@ class StreamResult:
     thermal: ThermalMapping
     camera: str | None = None  # its name, where there are several
     tracker: Tracker | None = None  # that camera's, for its `summary` and `counts`
+    correction: Correction | None = None  # with `realign`: the error of the rig that was undone for this pair
 
     @property
     def time(self) -> float | None:
@@ -36,6 +38,7 @@ class StreamResult:
     def to_dict(self) -> dict[str, Any]:
         """Plain values, ready for JSON."""
         pair = self.pair
+        rounded = self.correction and {name: round(value, 3) for name, value in self.correction._asdict().items()}
         return {
             "version": RESULT_VERSION,
             **({} if self.camera is None else {"camera": self.camera}),
@@ -44,6 +47,7 @@ class StreamResult:
             **{
                 name: round(value, 6) for name, value in (("time", pair.time), ("skew", pair.skew)) if value is not None
             },
+            **({"correction": rounded} if self.correction else {}),
             "states": dict(pair.states),
             "detections": self.found.to_list(ir=bool(self.found.placement.ir_size)),
         }

@@ -22,11 +22,13 @@ from rgbt_deploy.runtime.backends import choose_backend, open_model
 from rgbt_deploy.runtime.backends.base import Request
 from rgbt_deploy.runtime.pipeline import Pipeline
 from rgbt_deploy.runtime.reference import Reference
+from rgbt_deploy.runtime.tiles import run_tiled
 from rgbt_deploy.spec.model import ModelSpec
 from rgbt_deploy.spec.rig import Rig, as_rig
 from rgbt_deploy.spec.sizes import Size, as_imgsz
 from rgbt_deploy.spec.thermal import ThermalChange
 from rgbt_deploy.tasks import task_of
+from rgbt_deploy.tasks.base import Kept
 from rgbt_deploy.tasks.results import Detections
 from rgbt_deploy.tasks.selection import Classes, Selection, checked_selection
 from rgbt_deploy.typos import refuse_unknown
@@ -112,12 +114,15 @@ class RGBTEngine(ForkAware):
         *,
         agnostic: bool = False,
         multi_label: bool = False,
+        tile: bool = False,
         **unknown: Any,
     ) -> Detections:
         """Detect objects in one pair. Each frame is an array, a device array, a path or a PIL image."""
         spec = self.spec
-        selection = checked_selection(spec, conf, iou, max_det, classes, agnostic, multi_label, unknown)
+        selection = checked_selection(spec, conf, iou, max_det, classes, agnostic, multi_label, tile, unknown)
         pair = self._pair(rgb, ir)
+        if tile:
+            return self.run_batch([pair], selection)[0]
         with self._lock:
             (kept,) = self._open().run([pair], selection)
             return self._task.result(spec, kept, pair.placement, selection)
@@ -133,10 +138,11 @@ class RGBTEngine(ForkAware):
         classes: Classes = None,
         agnostic: bool = False,
         multi_label: bool = False,
+        tile: bool = False,
         **unknown: Any,
     ) -> list[Detections]:
         """Detect objects in any number of pairs."""
-        selection = checked_selection(self.spec, conf, iou, max_det, classes, agnostic, multi_label, unknown)
+        selection = checked_selection(self.spec, conf, iou, max_det, classes, agnostic, multi_label, tile, unknown)
         frames = _zip_frames(rgbs, irs)
         found = []
         for start in range(0, len(frames), self.spec.batch):
@@ -148,8 +154,12 @@ class RGBTEngine(ForkAware):
     def run_batch(self, pairs: Sequence[Pair], selection: Selection) -> list[Detections]:
         """For the rest of this package: one batch of checked pairs, each of which may have its own rig."""
         with self._lock:
-            results = zip(pairs, self._open().run(pairs, selection))
-            return [self._task.result(self.spec, kept, pair.placement, selection) for pair, kept in results]
+            pipeline = self._open()
+            if selection.tile:  # lazily, since what a pipeline keeps lasts only until its next call
+                kept: Iterable[Kept] = (run_tiled(pipeline, self.spec, pair, selection) for pair in pairs)
+            else:
+                kept = pipeline.run(pairs, selection)
+            return [self._task.result(self.spec, own, pair.placement, selection) for pair, own in zip(pairs, kept)]
 
     def stream(
         self,
@@ -161,6 +171,7 @@ class RGBTEngine(ForkAware):
         classes: Classes = None,
         agnostic: bool = False,
         multi_label: bool = False,
+        tile: bool = False,
         **unknown: Any,
     ) -> Iterator[Detections]:
         """Detect objects in each (rgb, ir), in order, uploading the next pair while the GPU works on this one.
@@ -168,7 +179,7 @@ class RGBTEngine(ForkAware):
         A source that is slower than the network, like a live camera, gets each result before it is asked for the
         next pair, since reading ahead would only delay that result.
         """
-        selection = checked_selection(self.spec, conf, iou, max_det, classes, agnostic, multi_label, unknown)
+        selection = checked_selection(self.spec, conf, iou, max_det, classes, agnostic, multi_label, tile, unknown)
         return self._stream(enumerate(pairs), selection)
 
     def predictions(self, rgb: Any, ir: Any = None) -> np.ndarray:
@@ -196,10 +207,11 @@ class RGBTEngine(ForkAware):
         classes: Classes = None,
         agnostic: bool = False,
         multi_label: bool = False,
+        tile: bool = False,
         **unknown: Any,
     ) -> dict[str, list[float]]:
         """Seconds taken by each stage of `infer` on its own, `repeats` times."""
-        selection = checked_selection(self.spec, conf, iou, max_det, classes, agnostic, multi_label, unknown)
+        selection = checked_selection(self.spec, conf, iou, max_det, classes, agnostic, multi_label, tile, unknown)
         with self._lock:
             return self._open().stage_times(self._pair(rgb, ir), selection, repeats)
 
@@ -267,6 +279,8 @@ class RGBTEngine(ForkAware):
 
     def _submit(self, pair: Pair, selection: Selection) -> Callable[[], Detections]:
         """Start on a pair. The function that is returned waits for its result."""
+        if selection.tile:
+            return self.run_batch([pair], selection).pop
         with self._lock:
             pending = self._open().submit([pair], selection)
 

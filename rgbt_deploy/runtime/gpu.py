@@ -27,7 +27,8 @@ from rgbt_deploy.tasks.base import Kept
 from rgbt_deploy.tasks.selection import Selection
 
 Enqueue = Callable[[], Any]
-_ITEMS_KEPT = 64
+_ITEMS_KEPT = 256
+_GRIDS_KEPT = 512
 
 
 class _Slot:
@@ -73,6 +74,25 @@ class GPUPipeline:
             self._idle.append(slot)
             cu.StreamSynchronize(device.stream)
         return self._results(slot, len(pairs))
+
+    def run_views(self, pair: Pair, views: Sequence[Placement], selection: Selection) -> list[Kept]:
+        kept = []
+        with self._device as device:
+            slot = self._slot()
+            try:
+                ((rgb, ir, _, *rest),) = self._stage(slot, [pair], device.stream, False, None)
+                for start in range(0, len(views), self._spec.batch):
+                    batch = views[start : start + self._spec.batch]
+                    self._describe(slot, selection, [(rgb, ir, view, *rest) for view in batch])  # type: ignore[misc]
+                    self._launch()
+                    cu.StreamSynchronize(device.stream)
+                    results = map(self._stages.kept, slot.pair_results[: len(batch)])
+                    kept += [Kept(rows.copy(), extras.copy()) for rows, extras, _ in results]
+            finally:
+                self._drain()
+                self._idle.append(slot)
+        self._results(slot, 1)  # which lets go of the frames
+        return kept
 
     def submit(self, pairs: Sequence[Pair], selection: Selection) -> Pending:
         with self._device as device:
@@ -130,11 +150,17 @@ class GPUPipeline:
         self._idle.append(slot)
         return faster_sharing(self._device, self._spec, seconds)
 
+    def _slot(self) -> _Slot:
+        return self._idle.pop() if self._idle else _Slot(self._device, self._spec.batch, self._stages.result_floats)
+
+    def _launch(self) -> None:
+        (self._graphs.get(self._form) or self._steps(*self._form, "all"))()
+
     def _start(self, pairs: Sequence[Pair], selection: Selection, overlapped: bool) -> _Slot:
-        slot = self._idle.pop() if self._idle else _Slot(self._device, self._spec.batch, self._stages.result_floats)
+        slot = self._slot()
         try:
             self._upload(slot, pairs, selection, overlapped)
-            (self._graphs.get(self._form) or self._steps(*self._form, "all"))()
+            self._launch()
         except BaseException:
             self._drain()
             self._idle.append(slot)
@@ -149,9 +175,9 @@ class GPUPipeline:
             self._grids[key] = self._device.upload(np.ascontiguousarray(placement.warp.grid))
         return self._grids[key]
 
-    def _upload(self, slot: _Slot, pairs: Sequence[Pair], selection: Selection, overlapped: bool) -> None:
-        stream = self._upload_stream if overlapped else self._device.stream
-        sharing = self._sharing
+    def _stage(
+        self, slot: _Slot, pairs: Sequence[Pair], stream: Any, overlapped: bool, sharing: Sharing | None
+    ) -> list[params.Staged]:
         staged: list[params.Staged] = []
         for pair, (visible, thermal) in zip(pairs, slot.frames):
             rgb = ir = format = None
@@ -161,6 +187,11 @@ class GPUPipeline:
             if pair.ir is not None:
                 ir = thermal.stage(pair.ir, stream, overlapped, bool(sharing and sharing.suits(pair, pair.ir.shape)))
             staged.append((rgb, ir, pair.placement, pair.thermal, pair.bgr, format))
+        return staged
+
+    def _upload(self, slot: _Slot, pairs: Sequence[Pair], selection: Selection, overlapped: bool) -> None:
+        stream = self._upload_stream if overlapped else self._device.stream
+        staged = self._stage(slot, pairs, stream, overlapped, self._sharing)
         if overlapped:
             cu.StreamSynchronize(stream)  # the source may overwrite its frames as soon as it is asked for more
         if (slot, selection, staged) != self._described:  # a camera's calls are all alike
@@ -170,6 +201,10 @@ class GPUPipeline:
         """Writes the parameter block."""
         batch = self._padded(len(staged))
         self._described = ()
+        if len(self._grids) > _GRIDS_KEPT:  # a rig that is realigned is ever new
+            self._drain()
+            while self._grids:
+                self._device.free(self._grids.popitem()[1])
         parts = [params.header(selection, slot.results_address, self._stages.result_floats)]
         percentiles = False
         for pair in staged:

@@ -2,6 +2,7 @@
 
 import base64
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -35,6 +36,8 @@ class HeadTensors(NamedTuple):
     convolutions: list[str]  # the results of all the head's convolutions
     boxes: list[str]  # of those, each level's box logits; none unless the head has anchors
     scores: list[str]  # and its class logits
+    extras: Sequence[str] = ()  # and those of a task's further rows
+    dense: Sequence[str] = ()  # the last convolution's result, of an output that belongs to no anchor
 
 
 @dataclass(frozen=True)
@@ -85,7 +88,9 @@ class Metadata:
             noise = {name: list(map(float, values)) for name, values in dict(reference["noise"]).items()}
             head = None
             if "head" in stored:
-                head = HeadTensors(*(list(map(str, stored["head"][name])) for name in HeadTensors._fields))
+                head = HeadTensors(
+                    *(list(map(str, dict(stored["head"]).get(name, ()))) for name in HeadTensors._fields)
+                )
             return cls(
                 spec,
                 Reference(int(reference["seed"]) % 2**32, boxes.reshape(-1, 4), scores, noise, extras),

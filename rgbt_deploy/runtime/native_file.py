@@ -2,18 +2,33 @@
 
 import io
 import json
+import math
 import zipfile
 import zlib
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import NamedTuple
 
 from rgbt_deploy.errors import ModelFileError
 from rgbt_deploy.files import EXPORT_FILE, PathLike, check_version, read_limited
 from rgbt_deploy.runtime.metadata import Metadata
+from rgbt_deploy.spec.model import ModelSpec
+from rgbt_deploy.tasks import output_shapes
 
 NATIVE_VERSION = 1
 MAX_UNPACKED_BYTES = 2 << 30
 _NUMBERS = ("input_offset", "input_channels", "predictions_offset", "weights_offset")
+
+
+def output_starts(spec: ModelSpec) -> dict[str, int]:
+    """Where each output starts, in floats from the predictions. Each holds a whole batch."""
+    shapes = output_shapes(spec)
+    return dict(zip(shapes, accumulate((spec.batch * math.prod(shape) for shape in shapes.values()), initial=0)))
+
+
+def output_floats(spec: ModelSpec) -> int:
+    """Of one pair."""
+    return sum(map(math.prod, output_shapes(spec).values()))
 
 
 class Kernel(NamedTuple):

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from rgbt_deploy.tasks.rows import FOUND_CLASS, FOUND_COLUMNS
+from rgbt_deploy.frames.turned import corners_of, shared_with_polygons
+from rgbt_deploy.tasks.rows import FOUND_ANCHOR, FOUND_CLASS, FOUND_COLUMNS
 from rgbt_deploy.tasks.selection import Selection
 
 MAX_CANDIDATES = 30_000  # only the best this many enter NMS
@@ -46,15 +47,37 @@ def _suppresses(first: np.ndarray, second: np.ndarray, selection: Selection) -> 
     return too_close if selection.agnostic else too_close & (a[FOUND_CLASS] == b[FOUND_CLASS])
 
 
-def survivors(predictions: np.ndarray, selection: Selection) -> np.ndarray:
-    """The kept rows of x1, y1, x2, y2, score, class, anchor, from one image's float32 (4 + classes, anchors)."""
+def _turned_suppresses(first: np.ndarray, second: np.ndarray, selection: Selection) -> np.ndarray:
+    """As `_suppresses`. The rows end in their turned boxes, which matter only where the upright ones touch."""
+    result = _suppresses(first, second, selection._replace(iou=0))
+    rows, columns = np.nonzero(result)
+    a = first[rows, -5:]
+    b = second[columns, -5:]
+    overlap = shared_with_polygons(a, corners_of(b))
+    result[rows, columns] = overlap > selection.iou * (a[:, 2] * a[:, 3] + b[:, 2] * b[:, 3] - overlap)
+    return result & (selection.iou < 1)
+
+
+def survivors(predictions: np.ndarray, selection: Selection, angles: np.ndarray | None = None) -> np.ndarray:
+    """The kept rows of x1, y1, x2, y2, score, class, anchor, from one image's float32 (4 + classes, anchors).
+
+    With an angle for each anchor, the boxes are turned, and a row has the upright one around its box.
+    """
     candidates = _candidates(predictions, selection)
+    suppresses = _suppresses
+    if angles is not None:
+        anchors = candidates[:, FOUND_ANCHOR].astype(int)
+        turned = np.column_stack([predictions[:4, anchors].T, angles[anchors]])
+        corners = corners_of(turned)
+        candidates = np.column_stack([corners.min(1), corners.max(1), candidates[:, 4:], turned])
+        suppresses = _turned_suppresses
+
     kept = candidates[:0]
     for start in range(0, len(candidates), _TILE):
         tile = candidates[start : start + _TILE]
         if len(kept):
-            tile = tile[~_suppresses(kept, tile, selection).any(0)]
-        later = np.triu(_suppresses(tile, tile, selection), 1)
+            tile = tile[~suppresses(kept, tile, selection).any(0)]
+        later = np.triu(suppresses(tile, tile, selection), 1)
         alive = np.ones(len(tile), bool)
         for index in np.flatnonzero(later.any(1)).tolist():
             if alive[index]:
@@ -62,7 +85,7 @@ def survivors(predictions: np.ndarray, selection: Selection) -> np.ndarray:
         kept = np.concatenate([kept, tile[alive]])
         if len(kept) >= selection.max_det:
             break
-    return kept[: selection.max_det]
+    return kept[: selection.max_det, : FOUND_ANCHOR + 1]
 
 
 def suppress(predictions: np.ndarray, selection: Selection) -> np.ndarray:

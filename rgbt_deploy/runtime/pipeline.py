@@ -5,6 +5,7 @@ from typing import Protocol
 
 import numpy as np
 
+from rgbt_deploy.frames.geometry import Placement
 from rgbt_deploy.frames.pair import Pair
 from rgbt_deploy.tasks.base import Kept
 from rgbt_deploy.tasks.selection import Selection
@@ -18,6 +19,9 @@ class Pipeline(Protocol):
 
     def run(self, pairs: Sequence[Pair], selection: Selection) -> Sequence[Kept]:
         """At most one batch. The arrays that it gives are valid until the next call."""
+
+    def run_views(self, pair: Pair, views: Sequence[Placement], selection: Selection) -> list[Kept]:
+        """Any number of placements of one pair, whose frames are uploaded once."""
 
     def submit(self, pairs: Sequence[Pair], selection: Selection) -> Pending:
         """Start what `run` does. The frames are free to be overwritten on return."""

@@ -17,7 +17,7 @@ from rgbt_deploy.spec.sizes import MAX_PIXELS
 OPEN_SECONDS = 15
 READ_SECONDS = 5
 # FFmpeg would watch some seconds of a stream to learn what the first frame tells anyway.
-_LIVE_OPTIONS = {"analyzeduration": "200000", "fpsprobesize": "0", "rtsp_flags": "prefer_tcp"}
+_LIVE_OPTIONS = {"analyzeduration": "200000", "fpsprobesize": "0"}
 # An AVI's frames have no times. Unless they are read by its index, those after a damaged stretch take the lost ones'.
 _FILE_OPTIONS = {"fflags": "+sortdts"}
 # Before version 19, PyAV refuses a file whose title is not UTF-8, unless told otherwise.
@@ -55,6 +55,8 @@ class Media:
         # Absolute, so that FFmpeg does not take a name like 12:30.mp4 for a protocol.
         target = str(Path(address.target).absolute()) if address.kind == "video" else address.target
         options = _LIVE_OPTIONS if address.live else _FILE_OPTIONS
+        if target.lower().startswith("rtsp"):
+            options = options | {"rtsp_flags": "prefer_tcp"}
         timeout = None if address.kind == "video" else (OPEN_SECONDS, READ_SECONDS)
         try:
             self._container = av.open(target, container_options=options, timeout=timeout, **_ANY_TITLE)

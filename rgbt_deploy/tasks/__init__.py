@@ -5,10 +5,13 @@ from rgbt_deploy.spec.model import ModelSpec
 from rgbt_deploy.tasks.base import Task
 from rgbt_deploy.tasks.classify import ClassifyTask
 from rgbt_deploy.tasks.detect import DetectTask
+from rgbt_deploy.tasks.oriented import OrientedTask
 from rgbt_deploy.tasks.pose import PoseTask
 from rgbt_deploy.tasks.segment import SegmentTask
 
-TASKS: dict[str, Task] = {task.name: task for task in (DetectTask(), SegmentTask(), PoseTask(), ClassifyTask())}
+TASKS: dict[str, Task] = {
+    task.name: task for task in (DetectTask(), SegmentTask(), PoseTask(), OrientedTask(), ClassifyTask())
+}
 
 
 def task_named(name: str) -> Task:

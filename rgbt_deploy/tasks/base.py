@@ -1,6 +1,6 @@
 """All that the rest of the package asks of a task. The defaults are those of plain boxes."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import ClassVar, NamedTuple
 
 import numpy as np
@@ -20,7 +20,7 @@ class Kept(NamedTuple):
     """What a pipeline keeps of one pair. The arrays are valid until its next call."""
 
     rows: np.ndarray  # the detections that NMS left, in the pixels of the placement's camera; see rows.py
-    extras: np.ndarray = NOTHING  # for each of those, the rest of its column of the predictions
+    extras: np.ndarray = NOTHING  # for each of those, its column of the predictions in `Task.kept_rows`
     dense: np.ndarray = NOTHING  # the output that `Task.dense_output` names
 
 
@@ -42,6 +42,7 @@ class Task:
     loss: ClassVar[str | None] = None  # None for the one that goes with the family's own head
 
     has_boxes: ClassVar[bool] = True  # or else a pair has one class, which is its folder's name
+    turned: ClassVar[bool] = False  # whether a box has an angle, which is the last row of the predictions
     has_keypoints: ClassVar[bool] = False
     shape_reader: ClassVar[type[ShapeReader] | None] = None  # None if a label is only a box
     dense_output: ClassVar[str | None] = None  # an output that belongs to no anchor, and that a result needs
@@ -54,6 +55,15 @@ class Task:
     def extra_rows(self, keypoints: Keypoints | None) -> int:
         """The rows of the predictions after the boxes and the classes."""
         return 0
+
+    def kept_rows(self, spec: ModelSpec) -> list[int]:
+        """The rows that `Kept.extras` has. A turned box's own follow, since a detection holds the upright one."""
+        first = 4 + len(spec.class_names)
+        return [*range(first, first + self.extra_rows(spec.keypoints)), *range(4 if self.turned else 0)]
+
+    def moved_extras(self, spec: ModelSpec, extras: np.ndarray, move: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+        """A tile's extras, as if they were the whole frame's. `move` does that to points (..., 2)."""
+        return extras
 
     def outputs(self, classes: int, keypoints: Keypoints | None = None) -> tuple[Port, ...]:
         return (Port("predictions", 4 + classes + self.extra_rows(keypoints)),)

@@ -2,6 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -36,6 +37,7 @@ class Box(NamedTuple):
     ignored: bool = False
     hidden: bool = False  # heavily occluded
     shape: Shape | None = None
+    corners: Sequence[float] = ()  # x, y, x, y and so on, if the file gave a polygon or a turned box
     record: Any = None  # COCO's annotation and category, from which a task reads the shape
 
 
@@ -74,13 +76,13 @@ class ShapeReader(ABC):
     def __init__(self, keypoints: Keypoints | None) -> None:
         self.keypoints = keypoints  # from data.yaml, unless the reader finds them in the labels
 
-    @abstractmethod
     def line(self, fields: list[str], file: str, where: str) -> Box:
-        """From a line of YOLO text, in fractions of the frame."""
+        """From a line of YOLO text, in fractions of the frame. A task of turned boxes needs none."""
+        raise NotImplementedError
 
     @abstractmethod
     def record(self, box: Box, file: str) -> Shape:
-        """From `box.record`, its COCO annotation, in pixels."""
+        """From `box.record`, its COCO annotation, or from `box.corners`."""
 
 
 def coco_list(box: Box, file: str, key: str, wanted: str) -> list[Any]:

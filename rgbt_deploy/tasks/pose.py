@@ -1,7 +1,7 @@
 """Pose: keypoints for each object."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import Any
@@ -167,6 +167,12 @@ class PoseTask(Task):
         points[..., : given.shape[2]] = given
         points[..., :2] = points_to_camera(placement, given[..., :2])
         return Poses.from_rows(kept.rows, placement, spec.class_names, points)
+
+    def moved_extras(self, spec: ModelSpec, extras: np.ndarray, move: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+        assert spec.keypoints
+        points = extras.reshape(-1, spec.keypoints.count, spec.keypoints.values).copy()
+        points[..., :2] = move(points[..., :2])
+        return points.reshape(extras.shape)
 
     def dataset_lacks(self, class_names: Sequence[str], keypoints: Keypoints | None) -> str | None:
         return None if keypoints else "no object with keypoints"

@@ -67,14 +67,20 @@ class Detections:
         if self.track_ids is not None:
             tracks = self.track_ids.tolist()
             captions = [text if track == NO_TRACK else f"#{track} {text}" for text, track in zip(captions, tracks)]
-        canvas = draw_boxes(picture, self.ir_boxes if ir else self.boxes, self.class_ids, captions if labels else [])
-        self._draw_shapes(canvas, "ir" if ir else self._visible)
+        camera = "ir" if ir else self._visible
+        boxes = self.ir_boxes if ir else self.boxes
+        canvas = draw_boxes(picture, boxes, self.class_ids, captions if labels else [], self._corners_on(camera))
+        self._draw_shapes(canvas, camera)
         return canvas
 
     @property
     def _visible(self) -> str:
         """The camera whose pixels `boxes` is in."""
         return "rgb" if self.placement.rgb_size else self.placement.camera
+
+    def _corners_on(self, camera: str) -> np.ndarray | None:
+        """What another task draws in place of the upright boxes."""
+        return None
 
     def _shapes(self, camera: str) -> dict[str, list[Any]]:
         """What another task adds to each object's plain values."""

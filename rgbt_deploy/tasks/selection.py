@@ -24,6 +24,7 @@ class Selection(NamedTuple):
     classes: tuple[int, ...] | None = None
     agnostic: bool = False  # boxes of different classes suppress each other
     multi_label: bool = False  # an anchor may give every class above `conf`, not only its best
+    tile: bool = False  # a large frame is also seen in windows, at full resolution
 
 
 def checked_selection(
@@ -34,6 +35,7 @@ def checked_selection(
     classes: Classes,
     agnostic: bool,
     multi_label: bool,
+    tile: bool,
     unknown: Mapping[str, Any],
 ) -> Selection:
     """From a caller's keywords. `classes` has ids or names, one or several. `unknown` has any other keywords."""
@@ -44,6 +46,8 @@ def checked_selection(
             raise InputError(f"{name} is {value!r}. Pass a fraction from 0 to 1.")
     if not (isinstance(max_det, _WHOLE) and 1 <= max_det <= MAX_DETECTIONS):
         raise InputError(f"max_det is {max_det!r}. Pass a whole number from 1 to {MAX_DETECTIONS}.")
+    if tile and spec.task in ("segment", "classify"):
+        raise InputError(f"Tiles are for boxes and keypoints, and this is a {spec.model}. Leave out tile.")
     if spec.postprocess == "top-k":
         iou = 1.0  # no overlap is greater, so nothing is suppressed
     ids = None
@@ -51,7 +55,7 @@ def checked_selection(
         wanted = classes if isinstance(classes, Iterable) and not isinstance(classes, str) else [classes]
         items = [part for item in wanted for part in _split_at_commas(item, spec.class_names)]
         ids = tuple(_class_id(item, spec.class_names) for item in items)
-    return Selection(conf, iou, max_det, ids, agnostic, multi_label)
+    return Selection(conf, iou, max_det, ids, agnostic, multi_label, tile)
 
 
 def _split_at_commas(item: Any, class_names: Sequence[str]) -> list[Any]:

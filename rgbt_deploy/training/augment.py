@@ -84,7 +84,7 @@ def _view(rng: np.random.Generator, settings: Settings, size: Size, mosaic: bool
     """The 3x3 matrix from the sheet to the picture."""
     extent = np.array(size[::-1], float)
     zoom = 1 + rng.uniform(-1, 1) * settings.scale
-    angle = math.radians(rng.uniform(-1, 1) * settings.rotate)
+    angle = math.radians(rng.uniform(-1, 1) * (settings.rotate or 0))
     flips = np.where(rng.random(2) < (settings.flip, settings.flip_vertical), -1, 1)
     linear = zoom * np.array([[math.cos(angle), -math.sin(angle)], [math.sin(angle), math.cos(angle)]]) * flips
     focus = extent * (rng.uniform(0.5, 1.5, 2) if mosaic else 0.5)
@@ -127,13 +127,17 @@ def _targets(spec: ModelSpec, sheet: _Sheet, view: np.ndarray, size: Size) -> np
 
     corners = moved(sheet.labels[:, [0, 1, 2, 1, 2, 3, 0, 3]].reshape(-1, 4, 2))
     whole = np.concatenate([corners.min(1), corners.max(1)], 1)
+    task = task_named(spec.task)
+    for box, shape in zip(whole, sheet.shapes if task.turned else ()):
+        if shape is not None:
+            points = moved(shape.points[:, :2])
+            box[:] = *points.min(0), *points.max(0)
     boxes = whole.clip(0, size[::-1] * 2)
     sides = boxes[:, 2:] - boxes[:, :2]
     shown = sides.min(1) > 0
     # A sliver of an object is neither an example of it nor background.
     slivers = (sides.prod(1) < 0.2 * (whole[:, 2:] - whole[:, :2]).prod(1)) | (sides.min(1) < 2)
 
-    task = task_named(spec.task)
     targets = np.zeros((len(boxes), LABEL_COLUMNS + task.target_columns(spec.keypoints)))
     targets[:, BOX] = boxes
     targets[:, LABEL_CLASS] = sheet.labels[:, LABEL_CLASS]
@@ -192,6 +196,8 @@ def plan_batch(
 ) -> Plan:
     """A picture for each chosen frame. `slots` fixes its number of targets, or else there are as few as will do."""
     mosaic = mosaic and task_named(spec.task).has_boxes
+    if settings.rotate is None and task_named(spec.task).turned:
+        settings = replace(settings, rotate=180)
     if spec.keypoints and not spec.keypoints.flip:  # a mirror would make left hands of right ones
         settings = replace(settings, flip=0, flip_vertical=0)
 

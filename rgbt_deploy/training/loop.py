@@ -56,13 +56,15 @@ class Loop:
         device, _, workers = self.worker
         spec = self.model.spec
         samples = self.dataset.splits["train"]
+        size = self.dataset.input_size(self.model.spec)
+        if self.settings.tile:
+            samples, size = self.dataset.in_tiles(self.model.spec)
         if settings.batch % workers:
             raise InputError(f"batch is {settings.batch}, which {workers} processes cannot share. Pass a multiple.")
         if self.frozen:
             freeze_main(self.model)
         self.model.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.steps = math.ceil(len(samples) / settings.batch)
-        size = self.dataset.input_size(spec)
         self.frames = Frames(samples, spec, size, settings.batch // workers, settings.cache_gb * 1e9)
         self.feed: HostFeed | DeviceFeed = HostFeed(spec.inputs)
         self._slots = None
@@ -161,7 +163,13 @@ class Loop:
     def _validate(self, folder: Path, row: runs.Row) -> None:
         with self.learner.autocast():
             measure_statistics(self.learner.average, self._inputs(len(self.history) - 1, _BATCHES_AT_VALIDATION))
-        scores = validate(self.learner.average, self.dataset.splits["val"], self.worker.device, self.settings.batch)
+        scores = validate(
+            self.learner.average,
+            self.dataset.splits["val"],
+            self.worker.device,
+            self.settings.batch,
+            self.settings.tile,
+        )
         row |= {"ap50": scores.ap50, "ap": scores.ap, **scores.more}
         goal = task_of(self.model.spec).goal
         if row[goal] >= max(earlier.get(goal, 0) for earlier in self.history):

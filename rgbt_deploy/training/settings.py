@@ -30,6 +30,7 @@ class Settings:
     main: Literal["ir", "rgb"] | None = None  # ir
     join: str | None = None  # concat
     pgi: bool | None = None  # false
+    p2: bool | None = None  # false
     ir_channels: int | None = _number(None, 1, 3)  # 1
 
     data: str | None = None
@@ -38,6 +39,7 @@ class Settings:
     labels_on: str | None = None
     split: str | None = None
     imgsz: int | None = _number(None, 64, MAX_SIDE)  # 640
+    tile: bool = False  # whether large frames are also cut into windows of `imgsz`, at full resolution
     rig: str | Rig | None = None
     canvas: Canvas | None = None  # visible
     resize: ResizeRule | None = None  # antialias
@@ -58,7 +60,7 @@ class Settings:
     mosaic: float = _share(0.85)  # the share of the epochs, from the first
     scale: float = _number(0.5, 0, 0.9)
     translate: float = _share(0.1)
-    rotate: float = _number(0, 0, 180)  # degrees
+    rotate: float | None = _number(None, 0, 180)  # degrees: 0, or 180 for oriented boxes
     flip: float = _share(0.5)
     flip_vertical: float = _share(0)
     hue: float = _share(0.015)

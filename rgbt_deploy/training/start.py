@@ -15,6 +15,7 @@ from rgbt_deploy.nn.fusion import FUSIONS, MCF, Detector
 from rgbt_deploy.spec.model import Origin
 from rgbt_deploy.spec.rig import as_rig
 from rgbt_deploy.tasks import split_task
+from rgbt_deploy.tasks.selection import Selection, checked_selection
 from rgbt_deploy.training.losses import loss_for
 from rgbt_deploy.training.settings import Settings
 from rgbt_deploy.weights.checkpoint import load_model
@@ -43,7 +44,8 @@ def _config(settings: Settings, source: Detector | None, classes: int) -> ModelC
     config = ModelConfig(family, scale, fusion, classes, ir_channels, main if fusion == "mcf" else "ir")
     inherited = theirs if theirs.fusion == fusion else config
     pgi = inherited.pgi if settings.pgi is None else settings.pgi
-    return replace(config, join=(settings.join or inherited.join).lower(), pgi=pgi)
+    p2 = theirs.p2 if settings.p2 is None else settings.p2
+    return replace(config, join=(settings.join or inherited.join).lower(), pgi=pgi, p2=p2)
 
 
 @torch.no_grad()
@@ -81,7 +83,7 @@ def starting_model(
         else:
             model, report = transfer(source, config, dataset.class_names)
             frozen = config.fusion == "mcf" and source.config.fusion in ("mcf", config.main) and not report.new_classes
-            frozen = frozen and same_task(config, source.config)
+            frozen = frozen and same_task(config, source.config) and config.p2 == source.config.p2
             name = settings.weights if is_on_hub(settings.weights) else Path(str(settings.weights)).name
             earlier = "" if source.spec.origin.source.startswith("imported") else f", from {source.spec.origin.source}"
             origin = Origin(f"fine-tuning of {name}{earlier}", source.spec.origin.licence)
@@ -108,5 +110,10 @@ def starting_model(
         origin=origin,
         keypoints=dataset.keypoints,
     )
-    model.spec = replace(model.spec, frame_size=dataset.frame_size(model.spec))
+    frame_size = dataset.frame_size(model.spec)
+    if settings.tile:
+        checked_selection(model.spec, **Selection(tile=True)._asdict(), unknown={})
+        frame_size = min(frame_size[0], model.spec.train_size), min(frame_size[1], model.spec.train_size)
+        say("Large frames are learnt in windows at full resolution. Pass --tile to validate and to predict too.")
+    model.spec = replace(model.spec, frame_size=frame_size)
     return model, frozen

@@ -27,6 +27,7 @@ from rgbt_deploy.tasks import task_named
 SINGLE = ("rgb", "ir")
 _STREAM = re.compile(r"^(trunk|rgb|ir|shared|main|aux)\.")
 _LEVEL = re.compile(r"^head\.(\w+)\.(\d+)")
+_JOIN = re.compile(r"^joins\.(\d+)")
 _LINEAR = 6.0  # from here up, SiLU is within 0.015 of the identity
 _PROBE = 32, 512  # wide enough that chained poolings differ at stride 32
 
@@ -83,19 +84,25 @@ def same_task(first: ModelConfig, second: ModelConfig) -> bool:
     return (first.task, first.keypoints) == (second.task, second.keypoints)
 
 
-def _source_name(name: str, source: Detector) -> str:
-    if source.config.fusion not in SINGLE:
-        return name
-    if (level := _LEVEL.match(name)) and level[1] in dict(source.head.named_children()):
-        # Score fusion has every level once per sensor.
-        number = int(level[2]) % len(list(source.head.get_submodule(level[1]).children()))
-        return f"head.{level[1]}.{number}{name[level.end() :]}"
-    return _STREAM.sub("trunk.", name)
+def _source_name(name: str, source: Detector, config: ModelConfig) -> str:
+    """The name in `source` of a layer of a network of `config`. It may have no such layer."""
+    single = source.config.fusion in SINGLE
+    level = _LEVEL.match(name)
+    if level and level[1] in dict(source.head.named_children()):
+        theirs = len(set(source.head.strides))
+        gained = config.p2 - source.config.p2
+        stream, own = divmod(int(level[2]), theirs + gained)  # score fusion has every level once per sensor
+        if own < gained:
+            return "none"
+        return f"head.{level[1]}.{own - gained + (0 if single else stream * theirs)}{name[level.end() :]}"
+    if (join := _JOIN.match(name)) and not single:
+        return f"joins.{int(join[1]) - config.p2 + source.config.p2}{name[join.end() :]}"
+    return _STREAM.sub("trunk.", name) if single else name
 
 
 def _shaped_like(source: Detector, config: ModelConfig) -> ModelConfig:
     sketched = layers_of(sketch(config))
-    layers = {name: dict(source.config.layers.get(_source_name(name, source), {})) for name in sketched}
+    layers = {name: dict(source.config.layers.get(_source_name(name, source, config), {})) for name in sketched}
     if config.task != source.config.task:
         layers["head"] = {}
     if isinstance(source.head, Detect) and task_named(config.task).has_boxes:
@@ -105,7 +112,10 @@ def _shaped_like(source: Detector, config: ModelConfig) -> ModelConfig:
 
 
 def _take_activations(model: Detector, source: Detector) -> None:
-    given = {name: source.config.activations.get(_source_name(name, source)) for name, _ in model.named_modules()}
+    given = {
+        name: source.config.activations.get(_source_name(name, source, model.config))
+        for name, _ in model.named_modules()
+    }
     activations = {name: activation for name, activation in given.items() if activation}
     model.config = replace(model.config, activations=activations)
     replace_activations(model, activations)
@@ -119,7 +129,7 @@ def _pairs(model: Detector, source: Detector) -> dict[nn.Module, nn.Module]:
     theirs = dict(source.named_modules())
     if not same_task(model.config, source.config):  # mask coefficients are no start for keypoints
         theirs = {name: layer for name, layer in theirs.items() if not name.startswith("head.extra")}
-    found = ((layer, theirs.get(_source_name(name, source))) for name, layer in model.named_modules())
+    found = ((layer, theirs.get(_source_name(name, source, model.config))) for name, layer in model.named_modules())
     return {mine: other for mine, other in found if other is not None and _own_tensors(mine)}
 
 

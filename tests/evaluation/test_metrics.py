@@ -19,7 +19,7 @@ def random_frames(seed):
     return frames
 
 
-def by_pycocotools(frames):
+def by_pycocotools(frames, areas=(0, 1e10)):
     coco, cocoeval = pytest.importorskip("pycocotools.coco"), pytest.importorskip("pycocotools.cocoeval")
 
     def entry(image, row, class_id):
@@ -39,14 +39,14 @@ def by_pycocotools(frames):
     truth.createIndex()
     found = [entry(i, row, row[5]) | {"score": row[4]} for i, (rows, _) in enumerate(frames) for row in rows.tolist()]
     judge = cocoeval.COCOeval(truth, truth.loadRes(found), "bbox")
-    judge.params.areaRng = judge.params.areaRng[:1]
+    judge.params.areaRng = [list(areas)]
     judge.evaluate()
     judge.accumulate()
     return judge.eval["precision"][:, :, :3, 0, -1]
 
 
-def scores_of(frames, names="abcd"):
-    tally = Tally(names)
+def scores_of(frames, names="abcd", **options):
+    tally = Tally(names, **options)
     for found, truth in frames:
         tally.add(np.array(found, "f").reshape(-1, 6), np.array(truth, "f").reshape(-1, 6))
     return tally.scores()
@@ -58,6 +58,13 @@ def test_ap_equals_pycocotools_with_crowds_and_ties(seed):
     scores, expected = scores_of(frames), by_pycocotools(frames)
     assert (scores.ap50, scores.ap) == pytest.approx((expected[0].mean(), expected.mean()), abs=1e-9)
     np.testing.assert_allclose([found.precision for found in scores.classes.values()], expected[0].T, atol=1e-9)
+
+
+@pytest.mark.parametrize("areas", [(0, 400), (400, 900), (900, 1e10)])
+def test_ap_of_one_size_equals_pycocotools(areas):
+    frames = random_frames(1)
+    expected = by_pycocotools(frames, areas)
+    assert scores_of(frames, areas=areas).ap == pytest.approx(expected[expected >= 0].mean(), abs=1e-9)
 
 
 def test_miss_rate_and_false_alarms_of_a_worked_example():

@@ -26,6 +26,9 @@ MODELS = {
     "dill": "yolov8n-rgb",
     "yolov8n-seg": "yolov8n-rgb-seg",
     "yolo11n-cls": "yolo11n-rgb-cls",
+    "yolo11n-obb": "yolo11n-rgb-obb",
+    "yolo11n-mid-obb": "yolo11n-mid-obb",
+    "yolov8n-p2": "yolov8n-rgb",
     "yolo11n-mid-add": "yolo11n-mid",
     "yolo11n-mid-nin": "yolo11n-mid",
     "yolo11n-mid-cft": "yolo11n-mid",
@@ -73,7 +76,12 @@ def test_a_checkpoint_matches_in_pytorch_onnx_runtime_and_the_native_engine(name
     assert_outputs(run(model, inputs), expected, classes)
     source = prepare_source(model, [], imgsz=inputs["rgb"].shape[2:])
     assert_outputs(onnxruntime.InferenceSession(source.graph.SerializeToString()).run(None, inputs), expected, classes)
-    if name in ("yolo26n", "sppf"):  # the others have no layer that the native engine's own tests lack
+    if name in (
+        "yolo26n",
+        "sppf",
+        "yolo11n-obb",
+        "yolov8n-p2",
+    ):  # the others have no layer that the native engine's own tests lack
         assert_outputs([run_network(built(source, tmp_path), inputs)], expected, classes)
 
 

@@ -1,9 +1,11 @@
 """What the readers of all label formats share."""
 
-import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
+from rgbt_deploy.frames.turned import corners_of
 from rgbt_deploy.spec.sizes import Size
 from rgbt_deploy.tasks.labels import Box, as_numbers
 
@@ -30,20 +32,18 @@ def box_around(corners: Sequence[float], name: str | int, where: str) -> Box:
     """The upright box around x, y, x, y and so on."""
     xs = corners[::2]
     ys = corners[1::2]
-    return Box(min(xs), min(ys), max(xs), max(ys), name, where)
+    return Box(min(xs), min(ys), max(xs), max(ys), name, where, corners=corners)
 
 
 def turned(box: Box, degrees: float) -> Box:
     """The upright box around one that was turned about its centre, as CVAT stores those."""
     if not degrees:
         return box
-    width = box.x2 - box.x1
-    height = box.y2 - box.y1
-    cos = abs(math.cos(math.radians(degrees)))
-    sin = abs(math.sin(math.radians(degrees)))
-    wider = (width * cos + height * sin - width) / 2
-    taller = (width * sin + height * cos - height) / 2
-    return box._replace(x1=box.x1 - wider, y1=box.y1 - taller, x2=box.x2 + wider, y2=box.y2 + taller)
+    row = [(box.x1 + box.x2) / 2, (box.y1 + box.y2) / 2, box.x2 - box.x1, box.y2 - box.y1, np.radians(degrees)]
+    (corners,) = corners_of(np.array([row]))
+    x1, y1 = corners.min(0).tolist()
+    x2, y2 = corners.max(0).tolist()
+    return box._replace(x1=x1, y1=y1, x2=x2, y2=y2, corners=corners.ravel().tolist())
 
 
 def kaist_box(name: str, numbers: Sequence[float], where: str, ignored: bool) -> Box:

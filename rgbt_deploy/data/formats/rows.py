@@ -1,5 +1,6 @@
-"""Text with an object on each line: YOLO's, KAIST's and VEDAI's."""
+"""Text with an object on each line: YOLO's, KAIST's, VEDAI's and DOTA's."""
 
+import re
 from collections.abc import Callable
 from functools import partial
 
@@ -16,6 +17,8 @@ VEDAI_CLASSES = {
     23: "boat", 31: "plane",
 }  # fmt: skip
 _VEDAI_VALUES = 14
+_DOTA_HEADING = re.compile(r"imagesource:|gsd:|acquisition dates?:")
+_DOTA_OBJECT = re.compile(r"([-\d.]+\s+){8}(?!nan|inf)[^\W\d]")
 
 
 def _wrong_count(count: int, form: str, fields: list[str], file: str, where: str) -> DataError:
@@ -41,12 +44,19 @@ def _vedai(fields: list[str], file: str, where: str) -> Box:
     return box_around(corners, VEDAI_CLASSES.get(int(numbers[3]), "other"), where)
 
 
+def _dota(fields: list[str], file: str, where: str) -> Box:
+    if len(fields) not in (9, 10):
+        raise _wrong_count(10, "DOTA's four corners, class and difficulty", fields, file, where)
+    corners = as_numbers(fields[:8], file, where)
+    return box_around(corners, fields[8], where)._replace(ignored=any(as_numbers(fields[9:], file, where)))
+
+
 def _yolo(keypoints: Keypoints | None, fields: list[str], file: str, where: str) -> Box:
     """A polygon gives its upright box. Only data.yaml can say that what follows a box is keypoints."""
     if len(fields) == 5 or (keypoints and len(fields) == 5 + keypoints.count * keypoints.values):
         return yolo_box(fields[:5], file, where)
     if len(fields) > 5 and len(fields) % 2 == 1 and not keypoints:
-        return PolygonReader(None).line(fields, file, where)._replace(shape=None)
+        return PolygonReader(None).line(fields, file, where)._replace(shape=None, corners=list(map(float, fields[1:])))
     form = "`class x y width height`, or a class and a polygon's corners. Keypoints need their kpt_shape in data.yaml"
     raise _wrong_count(5, form, fields, file, where)
 
@@ -58,7 +68,10 @@ def read_rows(file: str, keypoints: Keypoints | None) -> Labels:
     if first.startswith("% bbGt"):
         parse = _kaist
         lines = lines[1:]
+    elif _DOTA_HEADING.match(first) or _DOTA_OBJECT.match(first):
+        parse = _dota
+        lines = [(number, line) for number, line in lines if not _DOTA_HEADING.match(line)]
     elif len(first.split()) == _VEDAI_VALUES and name_of(file)[:-4].isdecimal() and not keypoints:
         parse = _vedai
     boxes = [parse(line.split(), file, f"line {number}") for number, line in lines[: MAX_BOXES + 1]]
-    return Labels(file, boxes, relative=parse not in (_kaist, _vedai))
+    return Labels(file, boxes, relative=parse not in (_kaist, _vedai, _dota))

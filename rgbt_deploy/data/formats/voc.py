@@ -61,7 +61,8 @@ def _object(item: ElementTree.Element, file: str, where: str) -> Box | None:
     values = [box.findtext(tag) for tag in ("xmin", "ymin", "xmax", "ymax")]
     values.append(item.findtext("attributes/attribute[name='rotation']/value") or 0)
     x1, y1, x2, y2, degrees = as_numbers(values, file, where)
-    return turned(Box(x1, y1, x2, y2, name, where, difficult), degrees)
+    corners = () if polygon is None else _polygon_box(polygon, name, file, where).corners
+    return turned(Box(x1, y1, x2, y2, name, where, difficult, corners=corners), degrees)
 
 
 def read_voc(file: str, keypoints: Keypoints | None) -> Labels:

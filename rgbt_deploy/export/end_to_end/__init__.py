@@ -54,7 +54,7 @@ def write_end_to_end(
     spec = source.metadata.spec
     if spec.task != "detect":
         raise InputError(f"--end-to-end is for detection, and this is a {spec.model}. Export it without.")
-    selection = checked_selection(spec, **options, multi_label=False, unknown={})
+    selection = checked_selection(spec, **options, multi_label=False, tile=False, unknown={})
     if selection.max_det > MAX_CANDIDATES:
         raise InputError(f"max_det is {selection.max_det}. An end-to-end file gives at most {MAX_CANDIDATES} boxes.")
     placement = sizes.placement(spec)

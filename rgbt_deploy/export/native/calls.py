@@ -112,13 +112,11 @@ class Writer:
     def tile(self, key: Map | None, like: Map, layout: tuple, start: int) -> str:
         return self._declare(("tile", key), "tile", f"Tile<{self.type_of(like)}, TileLayout{literal(layout)}>", start)
 
-    def level(self, decode: ir.Decode, classes: int, anchors: int) -> str:
+    def level(self, decode: ir.Decode) -> str:
         if decode.first_anchor not in self._first_anchors:
             self._first_anchors.append(decode.first_anchor)
-        c_type = f"Level<LevelLayout{literal((decode.cell, classes, anchors))}>"
-        return self._declare(
-            decode.first_anchor, "level", c_type, f"columns{self._first_anchors.index(decode.first_anchor)}"
-        )
+        c_type = f"Level<LevelLayout{literal((decode.cell, *decode.table, *decode.rows))}>"
+        return self._declare(decode, "level", c_type, f"columns{self._first_anchors.index(decode.first_anchor)}")
 
     def call(self, name: str, grid: tuple[int, int], warps: int, blocks: int, shared: int) -> Call:
         """`blocks` must fit a multiprocessor at once."""

@@ -69,7 +69,7 @@ class _ChainWriter:
             write.append("pixel.real &= blockIdx.y == 0;")  # every share computes this, and one stores it
         write += [write_to(writer.output(y), y) for y in op.outputs if y in self.chain.stored]
         if isinstance(op, ir.Conv) and op.decode:
-            level = writer.level(op.decode, len(self.spec.class_names), self.spec.anchors)
+            level = writer.level(op.decode)
             write.append(f"{level}.write_{op.decode.part}(pixel, channel, values);")
         return f"{each_run(finish)}, {each_run(write)}"
 

@@ -76,9 +76,15 @@ POINT = Window.square(1, 1, 0)
 class Decode(NamedTuple):
     """A convolution's result is logits, which go to the predictions."""
 
-    part: str  # "box" or "scores"
+    part: str  # the `write_` function of kernels/network/decode.cuh
     cell: int  # the level's stride
-    first_anchor: int
+    first_anchor: int  # in floats from the start of the predictions. Another output lies after them
+    table: tuple[int, int]  # the rows and columns of one pair's output
+    rows: tuple[int, int]  # the first that it writes, and their end
+
+    @property
+    def is_box(self) -> bool:
+        return self.part in ("box", "turned_box")
 
 
 @dataclass(eq=False, kw_only=True)

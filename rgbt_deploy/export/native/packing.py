@@ -13,7 +13,7 @@ _LARGEST_BIAS = 1 << 30  # as an int32 sum, which leaves as much room for the pr
 
 def run_length(op: ir.Conv, jobs: Jobs, float_type: str) -> int:
     """The neighbouring channels that a lane ends with: a whole side of a box, or as many as make one wide store."""
-    if op.decode and op.decode.part == "box":
+    if op.decode and op.decode.is_box:
         return op.channels // 4
     return math.gcd(2 * jobs.columns, CHUNK // np.dtype(float_type).itemsize)
 

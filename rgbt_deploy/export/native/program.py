@@ -1,14 +1,12 @@
 """From kernel calls to an engine's launches and its one allocation: the maps, the predictions, then the weights."""
 
-import math
 from dataclasses import dataclass
 
 from rgbt_deploy.export.native import ir
 from rgbt_deploy.export.native.calls import Call, KernelSource
 from rgbt_deploy.export.native.schedule import aligned, ancestry, assign_streams, place_maps
-from rgbt_deploy.runtime.native_file import Launch
+from rgbt_deploy.runtime.native_file import Launch, output_floats
 from rgbt_deploy.spec.model import ModelSpec
-from rgbt_deploy.tasks import output_shapes
 
 
 @dataclass
@@ -28,7 +26,7 @@ def make_program(calls: list[Call], frames: ir.Map, spec: ModelSpec) -> Program:
 
     ancestors = ancestry(calls)
     offsets, predictions_offset = place_maps(calls, ancestors, lambda x: spec.batch * image_bytes(x))
-    prediction_bytes = 4 * math.prod(output_shapes(spec)["predictions"])
+    prediction_bytes = 4 * output_floats(spec)
     weights_offset = predictions_offset + aligned(spec.batch * prediction_bytes)
 
     weights = bytearray()

@@ -72,7 +72,7 @@ class Search:
         last = self._chain.ops[-1]
         if not isinstance(last, ir.Conv):
             return [1, *(shares for shares in _SHARES if last.channels % (16 * shares) == 0)]
-        if last.decode and last.decode.part == "box":
+        if last.decode and last.decode.is_box:
             return [1]
         return [1, *(shares for shares in _SHARES if last.channels >= 16 * shares)]
 

@@ -13,7 +13,7 @@ from rgbt_deploy.export.native.tiling import Stream, pieces_and_steps
 
 def _job_widths(op: ir.Conv, channels: int) -> tuple[int, ...]:
     """In tiles of 8 channels: those that leave few columns unused."""
-    if op.decode and op.decode.part == "box":
+    if op.decode and op.decode.is_box:
         return (channels // 8,)  # a lane needs all the bins of a side
     whole_words = any(x.scale for x in (*op.outputs, *op.reads))  # 4 int8 channels to a lane
     widths = (2, 4, 6, 8) if whole_words else (1, 2, 3, 4, 5, 6, 8)

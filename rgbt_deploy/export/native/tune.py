@@ -16,8 +16,8 @@ from rgbt_deploy.kernels import network_source
 from rgbt_deploy.runtime.backends.native import LoadedKernel
 from rgbt_deploy.runtime.cuda.device import GPU, Device, Stopwatch
 from rgbt_deploy.runtime.cuda.nvrtc import nvrtc_version
+from rgbt_deploy.runtime.native_file import output_floats
 from rgbt_deploy.spec.model import ModelSpec
-from rgbt_deploy.tasks import output_shapes
 
 CHAIN = 20  # launches in a timed graph: as in an engine, no launch waits for the CPU
 TRIALS = 4
@@ -44,7 +44,7 @@ def _time_contest(device: Device, calls: list[Call], spec: ModelSpec) -> list[fl
     inputs = {x: device.upload(_noise(x, spec)) for x in calls[0].reads}
     watch = Stopwatch(device)
     shapes = [(spec.batch * y.pixels * y.channels, y.dtype(spec.dtype)) for y in calls[0].writes]
-    shapes.append((spec.batch * math.prod(output_shapes(spec)["predictions"]), np.dtype(np.float32)))
+    shapes.append((spec.batch * output_floats(spec), np.dtype(np.float32)))
     compiled = compile_sources((call.source for call in calls), device.gpu.arch)
 
     def attempt(call: Call) -> tuple[float, list[np.ndarray]]:

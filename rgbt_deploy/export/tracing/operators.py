@@ -164,6 +164,8 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     "rsub": lambda writer, x, first: writer.add("Sub", first, x),
     "mul": _mul,
     "div": _plainly("Div"),
+    "cos": _plainly("Cos"),
+    "sin": _plainly("Sin"),
     "log": _plainly("Log"),
     "clamp": _plainly("Clip"),
     "relu": _plainly("Relu"),

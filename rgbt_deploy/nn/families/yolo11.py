@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from rgbt_deploy.nn.attention import AttentionBlock
 from rgbt_deploy.nn.blocks import SPPF, C3k2, Conv
 from rgbt_deploy.nn.family import Family, Scale
-from rgbt_deploy.nn.necks import BottomUp, TopDown
+from rgbt_deploy.nn.necks import BottomUp, Finer, TopDown
 from rgbt_deploy.nn.wiring import Layer
 
 
@@ -36,6 +36,7 @@ class YOLO11(Family):
         "x": Scale(1, 1.5, 512),
     }
     separable = True
+    p2_layers = 3
 
     def block(self, width: int, deep: bool = False, expansion: float = 0.5) -> Layer:
         return self.layer(C3k2, width, repeats=self.depth(2), deep=deep or self.scale in "mlx", expansion=expansion)
@@ -61,6 +62,9 @@ class YOLO11(Family):
 
     def top_down(self) -> nn.Module:
         return TopDown(self.block(512), self.block(256))
+
+    def finer(self) -> nn.Module:
+        return Finer(self.block(128), self.down(128), self.block(256))
 
     def bottom_up(self) -> nn.Module:
         return BottomUp(self.down(256), self.block(512), self.down(512), self.block(1024, deep=True))

@@ -9,7 +9,7 @@ from rgbt_deploy.nn.attention import AttentionBlock
 from rgbt_deploy.nn.blocks import SPPF, Bottleneck, Halves
 from rgbt_deploy.nn.families.yolo11 import YOLO11
 from rgbt_deploy.nn.heads import Detect
-from rgbt_deploy.nn.necks import BottomUp, TopDown
+from rgbt_deploy.nn.necks import BottomUp, Finer, TopDown
 from rgbt_deploy.nn.wiring import Layer
 
 
@@ -29,6 +29,9 @@ class YOLO26(YOLO11):
 
     def top_down(self) -> nn.Module:
         return TopDown(self.block(512, deep=True), self.block(256, deep=True))
+
+    def finer(self) -> nn.Module:
+        return Finer(self.block(128, deep=True), self.down(128), self.block(256, deep=True))
 
     def bottom_up(self) -> nn.Module:
         return BottomUp(self.down(256), self.block(512, deep=True), self.down(512), self.layer(AttentiveStage, 1024))

@@ -6,7 +6,7 @@ from torch import nn
 
 from rgbt_deploy.nn.blocks import SPPF, Halves, bottlenecks
 from rgbt_deploy.nn.family import Family, Scale
-from rgbt_deploy.nn.necks import BottomUp, TopDown
+from rgbt_deploy.nn.necks import BottomUp, Finer, TopDown
 from rgbt_deploy.nn.wiring import Layer
 
 
@@ -23,6 +23,7 @@ class YOLOv8(Family):
         "l": Scale(1, 1, 512),
         "x": Scale(1, 1.25, 512),
     }
+    p2_layers = 3
 
     def block(self, width: int, repeats: int = 3, residual: bool = False) -> Layer:
         return self.layer(C2f, width, repeats=self.depth(repeats), residual=residual)
@@ -41,6 +42,9 @@ class YOLOv8(Family):
 
     def top_down(self) -> nn.Module:
         return TopDown(self.block(512), self.block(256))
+
+    def finer(self) -> nn.Module:
+        return Finer(self.block(128), self.down(128), self.block(256))
 
     def bottom_up(self) -> nn.Module:
         return BottomUp(self.down(256), self.block(512), self.down(512), self.block(1024))

@@ -54,8 +54,8 @@ class SPPELAN(SPPF):
 class YOLOv9(Family):
     scales: ClassVar = {"t": Scale(), "s": Scale(), "m": Scale(depth=1 / 3)}
 
-    def __init__(self, scale: str, fusion: str = "rgb") -> None:
-        super().__init__(scale, fusion)
+    def __init__(self, scale: str, fusion: str = "rgb", p2: bool = False) -> None:
+        super().__init__(scale, fusion, p2)
         self.stem, self.p3, self.p4, self.p5, self.down3, self.down4 = _WIDTHS[scale]
 
     def block(self, width: int) -> Layer:

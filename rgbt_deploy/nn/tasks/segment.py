@@ -45,5 +45,12 @@ class Segment(ShapeHead):
 
 
 class SegmentNetwork(ShapeNetwork):
+    def conflict(self, family: Family, config: ModelConfig) -> str | None:
+        if family.strides[0] != 8:
+            return (
+                f"Masks need a finest level at stride 8, so there is no such {config.name}. Choose yolo11n, without p2."
+            )
+        return super().conflict(family, config)
+
     def head(self, family: Family, config: ModelConfig, streams: int) -> Layer:
         return Layer(Segment, mask_width=family.width(256), **super().head(family, config, streams).options)

@@ -29,9 +29,9 @@ class ShapeHead(Detect):
 
 class ShapeNetwork(TaskNetwork):
     def conflict(self, family: Family, config: ModelConfig) -> str | None:
-        if config.pgi or family.head(1).block is not Detect or family.strides[0] != 8:
+        if config.pgi or family.head(1).block is not Detect:
             return (
-                f"This task needs the plain head with a level at stride 8, without PGI, so there is no {config.name}. "
+                f"This task needs the plain head, without PGI, so there is no {config.name}. "
                 "Choose another network, like yolo11n."
             )
         return None

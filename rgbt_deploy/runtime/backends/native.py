@@ -15,7 +15,7 @@ from rgbt_deploy.runtime.cuda.driver import cu, driver_version
 from rgbt_deploy.runtime.cuda.network import DeviceNetwork
 from rgbt_deploy.runtime.gpu import GPUPipeline
 from rgbt_deploy.runtime.metadata import Metadata
-from rgbt_deploy.runtime.native_file import Kernel, NativeFile
+from rgbt_deploy.runtime.native_file import Kernel, NativeFile, output_starts
 
 
 class LoadedKernel:
@@ -89,7 +89,9 @@ def load(request: Request) -> Loaded:
             rgb=schedule.base + file.input_offset,
             ir=0,
             packed=file.input_channels,
-            outputs={"predictions": schedule.base + file.predictions_offset},
+            outputs={
+                name: schedule.base + file.predictions_offset + 4 * start for name, start in output_starts(spec).items()
+            },
             bind=lambda batch: partial(schedule.enqueue, batch),
         )
         # Another release's kernels may read the parameter block differently; then NVRTC compiles this one's.

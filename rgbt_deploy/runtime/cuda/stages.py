@@ -17,7 +17,15 @@ from rgbt_deploy.tasks.base import NOTHING, Kept
 from rgbt_deploy.tasks.rows import FOUND_COLUMNS
 from rgbt_deploy.tasks.selection import MAX_DETECTIONS
 
-_KERNELS = ("thermal_histogram", "thermal_bounds", "preprocess", "select_candidates", "nms", "copy_extras")
+_KERNELS = (
+    "thermal_histogram",
+    "thermal_bounds",
+    "preprocess",
+    "select_candidates",
+    "nms",
+    "turned_nms",
+    "copy_extras",
+)
 _ROWS_END = 2 + FOUND_COLUMNS * MAX_DETECTIONS  # in a pair's results
 _CANDIDATE_BYTES = 32
 _BAND = 256  # see thermal_range.cu
@@ -38,7 +46,7 @@ class Stages:
         self._kept = Pointer(device.allocate(spec.batch * MAX_DETECTIONS * _CANDIDATE_BYTES))
         self._task = task = task_of(spec)
         self._kept_counts = Pointer(device.allocate(spec.batch * 4) if task.has_boxes else 0)
-        self._extra_rows = task.extra_rows(spec.keypoints)
+        self._extra_rows = len(task.kept_rows(spec))
         self._dense_shape: tuple[int, ...] = (0,)
         self._dense_address = 0
         if task.dense_output:
@@ -70,9 +78,9 @@ class Stages:
         if self._task.has_boxes:
             shared = *source, Int(len(spec.class_names)), Int(spec.anchors), self._keys, self._counts
             self._launch("select_candidates", (math.ceil(spec.anchors / 256), batch), [256], *shared)
-            self._launch("nms", (1, batch), [1024], *shared, *kept)
+            self._launch("turned_nms" if self._task.turned else "nms", (1, batch), [1024], *shared, *kept)
         if self._has_extras:
-            columns = *source, Int(self._extra_rows), Int(spec.anchors), *kept
+            columns = *source, Int(4 + len(spec.class_names)), Int(self._extra_rows), Int(spec.anchors), *kept
             dense = Pointer(self._dense_address), Int(math.prod(self._dense_shape))
             self._launch("copy_extras", (32, batch), [256], *columns, *dense)
 

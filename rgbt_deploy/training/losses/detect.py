@@ -1,6 +1,7 @@
 """The losses of the anchor-free heads, and the assignment of anchors to objects."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -12,6 +13,9 @@ from rgbt_deploy.tasks.rows import BOX, LABEL_CLASS, LABEL_COLUMNS, LABEL_IGNORE
 
 SLOTS_AT_ONCE = 64  # that a loss works on, so that its memory does not grow with the most crowded picture
 _EPS = 1e-7
+
+# From the anchors' boxes and centres, some targets and a reach: which anchors lie in each target, and their overlaps.
+Fit = Callable[[Tensor, Tensor, Tensor, float], tuple[Tensor, Tensor]]
 
 
 def complete_iou(a: Tensor, b: Tensor) -> Tensor:
@@ -29,17 +33,24 @@ def complete_iou(a: Tensor, b: Tensor) -> Tensor:
     return iou - distance - aspect * (aspect / (aspect - iou + (1 + _EPS))).detach()
 
 
-def _candidates(
-    scores: Tensor, boxes: Tensor, centres: Tensor, targets: Tensor, reach: float, top: int
-) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """Each target's best anchors, with their metric and overlap, as (B, slots, top); and the anchors in a region."""
+def within_upright(centres: Tensor, targets: Tensor, reach: float) -> Tensor:
+    """Which anchors lie in each target's upright box, (B, slots, anchors). An object's is widened to `reach`."""
     truth = targets[..., BOX].permute(2, 0, 1)[..., None]
-    regions = targets[..., LABEL_IGNORED, None] > 0
     half = (truth[2:] - truth[:2]) / 2
     offset = (centres[:, None, None] - (truth[:2] + half)).abs()
-    inside = offset < torch.where(regions, half, half.clamp(min=reach))
-    inside = inside[0] & inside[1]
-    overlap = complete_iou(truth, boxes[:, :, None]).clamp(min=0) * (inside & ~regions)
+    inside = offset < torch.where(targets[..., LABEL_IGNORED, None] > 0, half, half.clamp(min=reach))
+    return inside[0] & inside[1]
+
+
+def _upright_fit(boxes: Tensor, centres: Tensor, targets: Tensor, reach: float) -> tuple[Tensor, Tensor]:
+    truth = targets[..., BOX].permute(2, 0, 1)[..., None]
+    return within_upright(centres, targets, reach), complete_iou(truth, boxes[:, :, None])
+
+
+def _candidates(scores: Tensor, targets: Tensor, inside: Tensor, overlap: Tensor, top: int) -> tuple[Tensor, ...]:
+    """Each target's best anchors, with their metric and overlap, as (B, slots, top); and the anchors in a region."""
+    regions = targets[..., LABEL_IGNORED, None] > 0
+    overlap = overlap.clamp(min=0) * (inside & ~regions)
     classes = targets[..., LABEL_CLASS, None].long().clamp(min=0)
     metric = scores.gather(1, classes.expand(-1, -1, scores.shape[2])).sqrt() * overlap.square().pow(3)
     best, anchors = metric.topk(min(top, metric.shape[2]), 2)
@@ -48,14 +59,22 @@ def _candidates(
 
 @torch.no_grad()
 def assign(
-    scores: Tensor, boxes: Tensor, centres: Tensor, targets: Tensor, reach: float, top: int = 10
+    scores: Tensor,
+    boxes: Tensor,
+    centres: Tensor,
+    targets: Tensor,
+    reach: float,
+    top: int = 10,
+    fit: Fit = _upright_fit,
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Task-aligned assignment (arXiv 2108.07755). Each anchor's target slot, target score, and whether it counts.
 
     `scores` is (B, classes, anchors), `boxes` (4, B, anchors) and `centres` (2, anchors), in pixels. An object takes
     candidates up to `reach` from its centre even outside its box, or one that falls between anchors would get none.
     """
-    parts = [_candidates(scores, boxes, centres, part, reach, top) for part in targets.split(SLOTS_AT_ONCE, 1)]
+    parts = [
+        _candidates(scores, part, *fit(boxes, centres, part, reach), top) for part in targets.split(SLOTS_AT_ONCE, 1)
+    ]
     anchors, metric, overlap, in_regions = (torch.cat(each, 1) for each in zip(*parts))
     places = anchors.flatten(1)
     per_anchor = torch.zeros_like(scores[:, 0])
@@ -123,6 +142,15 @@ class DetectLoss:
         below, above = guessed.gather(2, torch.cat([distances, distances + 1], 2).long()).split(1, 2)
         return -torch.lerp(below, above, distances.frac()).mean((1, 2))
 
+    def _terms(
+        self, logits: Tensor, classes: Tensor, overlaps: Tensor, sides: Tensor, quality: Tensor, counts: Tensor
+    ) -> Tensor:
+        """From what each anchor predicts and was assigned."""
+        wanted = torch.zeros_like(logits).scatter_(1, classes[:, None].long().clamp(min=0), quality[:, None])
+        bce = functional.binary_cross_entropy_with_logits(logits, wanted, reduction="none").sum(1)
+        terms = 7.5 * (1 - overlaps) * quality, 0.5 * bce * counts, 1.5 * sides * quality
+        return torch.stack([term.sum() for term in terms]) / quality.sum().clamp(min=1)
+
     def assigned(
         self, outputs: Logits, targets: Tensor, chooser: Logits | None = None
     ) -> tuple[Tensor, Tensor, Tensor]:
@@ -141,16 +169,11 @@ class DetectLoss:
 
         chosen = targets.gather(1, slot[..., None].expand(-1, -1, LABEL_COLUMNS)).permute(2, 0, 1)
         truth = chosen[BOX] / strides
-        wanted = torch.zeros_like(logits).scatter_(
-            1, chosen[LABEL_CLASS, :, None].long().clamp(min=0), quality[:, None]
-        )
-        bce = functional.binary_cross_entropy_with_logits(logits, wanted, reduction="none").sum(1)
-
         distances = torch.cat([cells - truth[:2], truth[2:] - cells]).transpose(0, 1)
         sides = self._side_loss(guessed, distances, strides, outputs[0][0])
 
-        terms = 7.5 * (1 - complete_iou(boxes, truth)) * quality, 0.5 * bce * counts, 1.5 * sides * quality
-        return torch.stack([term.sum() for term in terms]) / quality.sum().clamp(min=1), slot, quality
+        terms = self._terms(logits, chosen[LABEL_CLASS], complete_iou(boxes, truth), sides, quality, counts)
+        return terms, slot, quality
 
 
 class OneToOneLoss(DetectLoss):

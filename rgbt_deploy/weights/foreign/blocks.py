@@ -23,6 +23,7 @@ from rgbt_deploy.nn.families import (
     yolov10,
 )
 from rgbt_deploy.nn.tasks.classify import Classify
+from rgbt_deploy.nn.tasks.oriented import Oriented
 from rgbt_deploy.nn.tasks.pose import Pose
 from rgbt_deploy.nn.tasks.segment import Segment
 from rgbt_deploy.weights.foreign.stored import Reader, Stored, count, flag, rows
@@ -147,6 +148,12 @@ _HEADS = {
         ("Segment",), {**_HEAD_OPTIONS, "mask_width": rows("proto.cv1.conv.weight")}, _HEAD_NAMES | {"extra": "cv4"}
     ),
     Pose: Stored(("Pose",), _HEAD_OPTIONS, _HEAD_NAMES | {"extra": "cv4"}),
+    Oriented: Stored(
+        ("OBB", "OBB26"),
+        _HEAD_OPTIONS,
+        _HEAD_NAMES | {"extra": "cv4"},
+        unused=("one2one_cv2", "one2one_cv3", "one2one_cv4"),
+    ),
     query_head.QueryHead: Stored(
         ("RTDETRDecoder",),
         {"width": rows("enc_output.0.weight"), "repeats": count("decoder.layers")},

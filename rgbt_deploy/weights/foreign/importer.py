@@ -31,10 +31,14 @@ from rgbt_deploy.weights.unpickle import Stub, Unsupported
 
 MAX_LAYERS = 400
 _LISTED = "docs/models.md lists the networks that are read"
-_TASKS = {"Segment": "segment", "Pose": "pose", "Classify": "classify"}  # by the class of the head
+_TASKS = {
+    "Segment": "segment",
+    "Pose": "pose",
+    "OBB": "obb",
+    "OBB26": "obb",
+    "Classify": "classify",
+}  # by the class of the head
 _ABOUT = {
-    "OBB": ", the head for oriented boxes",
-    "OBB26": ", YOLO26's head for oriented boxes",
     "Segment26": ", YOLO26's own head for segmentation",
     "Pose26": ", YOLO26's own head for pose",
 }
@@ -175,11 +179,11 @@ def _rebuilt(root: Stub, layers: list[Stub], single: str, ir_channels: int) -> D
     strides = tuple(map(int, head["stride"].tolist())) if "stride" in head else None
     if strides == (32, 8, 16):
         raise Unsupported("it is the paper's yolov7-mid, whose head reads each level one layer too early")
-    if strides and not set(strides) <= {8, 16, 32}:
-        raise Unsupported(f"its head has levels at the strides {strides}, as P2 and P6 networks do. {_LISTED}")
+    if strides and not set(strides) <= {4, 8, 16, 32}:
+        raise Unsupported(f"its head has levels at the strides {strides}, as P6 networks do. {_LISTED}")
 
     kinds = {layer.kind for layer in layers}
-    task = _task(head)
+    task = _task(head) | {"p2": 4 in (strides or ())}
     variants = (config for family in FAMILIES for config in _variants(family, kinds, len(names), ir_channels, **task))
     found = list(_candidates(wiring, variants))
     if not found:
@@ -189,6 +193,8 @@ def _rebuilt(root: Stub, layers: list[Stub], single: str, ir_channels: int) -> D
     model = build(config, names)
     if strides not in (None, model.head.strides):
         raise Unsupported(f"its head has the strides {strides}")
+    if head.kind in ("OBB", "OBB26") and model.head.direct != (head.kind == "OBB26"):
+        raise Unsupported(f"its {head.kind} head has the boxes of another version, so its angles would be misread")
     reader = LayerReader()
     for name, layer in stored.items():
         reader.read_layer(model.get_submodule(name), layer, name)

@@ -102,6 +102,7 @@ def _worst_tanh(x):
 
 def special(threads, flags, a):
     functions = {"RCP": np.reciprocal, "RSQ": lambda x: x**-0.5, "EX2": np.exp2, "TANH": _worst_tanh}
+    functions |= {"SIN": lambda turns: np.sin(2 * np.pi * turns), "COS": lambda turns: np.cos(2 * np.pi * turns)}
     return _result(functions[flags[0]](threads.real(a)))
 
 
