@@ -46,7 +46,7 @@ def _head_tensors(model: "Detector", results: dict[str, str]) -> HeadTensors:
     boxes = [tensors[list(branch.children())[-1]] for branch in head.box]
     scores = [tensors[list(branch.children())[-1]] for branch in head.cls]
     extras = [tensors[list(branch.children())[-1]] for branch in getattr(head, "extra", ())]
-    dense = [tensors[head.proto.cv3.conv]] if hasattr(head, "proto") else []
+    dense = [tensors[head.get_submodule("proto.cv3.conv")]] if hasattr(head, "proto") else []
     return HeadTensors(convolutions, boxes, scores, extras, dense)
 
 

@@ -14,9 +14,12 @@ _SIGNATURES = {
     "JPEG": rb"\xff\xd8\xff",
     "TIFF": rb"II[*+]\0|MM\0[*+]",
     "BMP": rb"BM",
-    "WebP": rb"(?s)RIFF....WEBP",
+    "WebP": rb"RIFF....WEBP",
     "PNM": rb"P[1-6]\s",
 }
+_ANY_SIGNATURE = re.compile(
+    b"|".join(b"(?P<%s>%s)" % (name.encode(), each) for name, each in _SIGNATURES.items()), re.DOTALL
+)
 FORMAT_NAMES = ", ".join(_SIGNATURES)
 # Some OpenCV versions fill a cut-off picture with grey, so a file must have its last mark.
 _END_MARKS = {"PNG": b"IEND", "JPEG": b"\xff\xd9"}
@@ -39,7 +42,8 @@ class Header(NamedTuple):
 
 def image_format(start: bytes) -> str | None:
     """The format of a file that starts with these 12 or more bytes, if it is an image that we read."""
-    return next((name for name, signature in _SIGNATURES.items() if re.match(signature, start)), None)
+    found = _ANY_SIGNATURE.match(start)
+    return found.lastgroup if found else None
 
 
 def _tiff_header(file: Any) -> Header:

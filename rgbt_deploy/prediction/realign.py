@@ -7,9 +7,19 @@ from rgbt_deploy.frames.formats import CameraFrame
 from rgbt_deploy.frames.pair import Pair
 from rgbt_deploy.registration.drift import Correction, Drift, rig_of
 from rgbt_deploy.spec.rig import Rig
+from rgbt_deploy.spec.sizes import Size
 
 SHARE_OF_A_CORE = 0.08
-_LEAST_CHANGE = 0.003  # of the frame's long side. A smaller one is not worth a new warp
+_LEAST_CHANGE = 0.002  # of the frame's long side. A smaller one is not worth a new warp
+# Parallax alone makes one scene's edges differ from another's by this much, so within it the given rig is trusted.
+_LEAST_SHIFT = 0.005  # likewise
+_LEAST_SCALE = 0.025
+
+
+def _worth_correcting(measured: Correction, size: Size) -> Correction:
+    """In whole pixels, which need no interpolation."""
+    x, y = (float(round(shift)) if abs(shift) > _LEAST_SHIFT * max(size) else 0.0 for shift in measured[:2])
+    return Correction(x, y, measured.scale if abs(measured.scale - 1) > _LEAST_SCALE else 1.0)
 
 
 class Realigner:
@@ -17,8 +27,6 @@ class Realigner:
 
     def __init__(self, share: float) -> None:
         self.correction = Correction()
-        self.changes = 0
-        self.seconds = 0.0  # of the CPU's, spent measuring
         self._share = share
         self._drift: Drift | None = None
         self._pool = ThreadPoolExecutor(1, "rgbt-realign")
@@ -30,7 +38,6 @@ class Realigner:
         worked = time.thread_time()
         correction = drift.measure(pair._replace(rgb=pair.rgb.luma()) if isinstance(pair.rgb, CameraFrame) else pair)
         worked = time.thread_time() - worked
-        self.seconds += worked
         self._next = began + worked / self._share
         return correction
 
@@ -43,9 +50,9 @@ class Realigner:
         rig = None
         if measured and self._drift:
             size = self._drift.rig.rgb_size
+            measured = _worth_correcting(measured, size)
             if measured.distance(self.correction, size) > _LEAST_CHANGE * max(size):
                 self.correction = measured
-                self.changes += 1
                 rig = measured.applied(self._drift.rig)
 
         if pair.rgb is not None and pair.ir is not None and time.monotonic() >= self._next:

@@ -20,6 +20,7 @@ from rgbt_deploy.tasks.selection import Selection
 
 _SAME_OBJECT = 0.5  # the IoU of two views' boxes, within what both views see
 _AT_EDGE = 3  # pixels from a window's edge, within which a box is taken to be cut by it
+_CUT, _SHRUNK, _WHOLE = range(3)  # how well a view shows an object
 
 
 def _corners(view: Placement) -> np.ndarray:
@@ -50,7 +51,8 @@ class _Found:
         self._seen = np.array([_corners(view) for view in views])[numbers]
         self._classes = np.zeros(len(rows)) if agnostic else rows[:, FOUND_CLASS]
         is_seam = self._seen != _corners(views[0])
-        self._cut = (is_seam & (np.abs(rows[:, BOX] - self._seen) < _AT_EDGE)).any(1)
+        is_cut = (is_seam & (np.abs(rows[:, BOX] - self._seen) < _AT_EDGE)).any(1)
+        self._worth = np.where(is_cut, _CUT, np.where(numbers == 0, _SHRUNK, _WHOLE))
         self.unclaimed = np.ones(len(rows), bool)
 
     def _twins(self, box: np.ndarray, seen: np.ndarray, class_id: float, views_met: np.ndarray) -> np.ndarray:
@@ -75,16 +77,17 @@ class _Found:
         while len(twins := self._twins(box, seen, self._classes[index], views_met)):
             self.unclaimed[twins] = False
             views_met[self._numbers[twins]] = True
-            if not self._cut[shown]:
-                break
-            if len(whole := twins[~self._cut[twins]]):
-                shown = whole[0]
+            best = twins[self._worth[twins].argmax()]
+            if self._worth[best] > self._worth[shown]:
+                shown = int(best)
                 box[:] = self.rows[shown, BOX]
                 seen = self._seen[shown].copy()
-                continue
-            for own, theirs in ((box, self.rows[twins, BOX]), (seen, self._seen[twins])):  # no view has all of it
-                own[:2] = np.minimum(own[:2], theirs[:, :2].min(0))
-                own[2:] = np.maximum(own[2:], theirs[:, 2:].max(0))
+            elif self._worth[shown] == _CUT:  # no view has all of it
+                for own, theirs in ((box, self.rows[twins, BOX]), (seen, self._seen[twins])):
+                    own[:2] = np.minimum(own[:2], theirs[:, :2].min(0))
+                    own[2:] = np.maximum(own[2:], theirs[:, 2:].max(0))
+            else:
+                break
         return shown
 
 
@@ -95,7 +98,7 @@ def merged(spec: ModelSpec, kept: Sequence[Kept], views: Sequence[Placement], se
     numbers = np.repeat(np.arange(len(views)), [len(each.rows) for each in kept])
     # A small object is whole in some window, which sees it far better.
     sides = rows[:, 2:4] - rows[:, :2]
-    useful = (numbers > 0) | (sides > OVERLAP / 2 * np.array(views[1].window[2:])).any(1)
+    useful = (numbers > 0) | (sides > OVERLAP * np.array(views[1].window[2:]) - 2 * _AT_EDGE).any(1)
     order = np.flatnonzero(useful)[np.argsort(-rows[useful, FOUND_SCORE], kind="stable")]
 
     found = _Found(rows[order], numbers[order], views, selection.agnostic)

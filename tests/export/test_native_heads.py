@@ -14,7 +14,7 @@ pytestmark = pytest.mark.gpu
 
 @pytest.mark.parametrize(
     ("network", "task", "options"),
-    [("yolo26n", "obb", {}), ("yolov8n", "pose", {"keypoints": (5, 3)}), ("yolov8n", "segment", {})],
+    [("yolov8n", "obb", {}), ("yolov8n", "pose", {"keypoints": (5, 3)}), ("yolov8n", "segment", {})],
 )
 def test_outputs_and_results_in_float16_and_a_batch(tmp_path, network, task, options):
     torch.manual_seed(0)

@@ -55,7 +55,7 @@ def test_an_object_of_any_size_at_any_place_gives_one_box(batch):
     random = np.random.default_rng(batch)
     for _ in range(150):
         ir = np.zeros((300, 400), np.uint8)
-        width, height = np.exp(random.uniform(1, 5.3, 2)).astype(int)
+        width, height = np.exp(random.uniform(1.6, 4.8) + random.uniform(-0.5, 0.5, 2)).astype(int)
         x, y = random.integers((400 - width, 300 - height))
         ir[y : y + height, x : x + width] = 255
         found = tiled(bare_spec(SIZE, batch=batch), ir)

@@ -76,12 +76,7 @@ def test_a_checkpoint_matches_in_pytorch_onnx_runtime_and_the_native_engine(name
     assert_outputs(run(model, inputs), expected, classes)
     source = prepare_source(model, [], imgsz=inputs["rgb"].shape[2:])
     assert_outputs(onnxruntime.InferenceSession(source.graph.SerializeToString()).run(None, inputs), expected, classes)
-    if name in (
-        "yolo26n",
-        "sppf",
-        "yolo11n-obb",
-        "yolov8n-p2",
-    ):  # the others have no layer that the native engine's own tests lack
+    if name in ("yolo26n", "yolo11n-obb", "yolov8n-p2"):  # the others have nothing that other native tests lack
         assert_outputs([run_network(built(source, tmp_path), inputs)], expected, classes)
 
 

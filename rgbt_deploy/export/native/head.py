@@ -35,7 +35,8 @@ def _box(values: Values, name: str, angle: ir.Conv | None) -> ir.Conv:
         values.set_outputs(op, [np.ones(rows + 1, bool)])
         values.network.ops = [*(other for other in values.network.ops if other not in (op, angle)), op]
         order = np.insert(order, order.shape[1], rows, 1)
-    values.regroup(op, order.ravel(), [np.tile(values.padded(order.shape[1], multiple=2), 4)])  # a lane's are in twos
+    of_lane = values.padded(order.shape[1], multiple=2 if rows == 4 else 4)  # a block takes 8 channels, or 16 at a time
+    values.regroup(op, order.ravel(), [np.tile(of_lane, 4)])
     return op
 
 

@@ -4,6 +4,7 @@
 struct LevelLayout { int cell, rows, anchors, first_row, end_row; };
 
 template <LevelLayout LAYOUT> struct Level {
+    static constexpr int BINS = 16;  // of a side's distance
     float* image;
 
     DEVICE Level(char* batch) : image((float*)batch + blockIdx.z * ((long long)LAYOUT.rows * LAYOUT.anchors)) {}
@@ -15,7 +16,6 @@ template <LevelLayout LAYOUT> struct Level {
 
     // A side's distance is the mean bin under a softmax.
     template <int N> static DEVICE float distance(const Values<N>& logits) {
-        constexpr int BINS = 16;
         float largest = logits.at[0], total = 0, moment = 0;
 #pragma unroll
         for (int bin = 1; bin < BINS; ++bin) largest = fmaxf(largest, logits.at[bin]);
@@ -43,7 +43,7 @@ template <LevelLayout LAYOUT> struct Level {
     // Likewise, with the sides along the box's own axes. Each lane has the angle after its side, and the first writes it.
     template <int N> DEVICE void write_turned_box(auto pixel, int, const Values<N>& logits) const {
         const int side = lane() % 4;
-        const float angle = N == 2 ? logits.at[1] : (sigmoid(logits.at[N - 2]) - 0.25f) * 3.14159265f;
+        const float angle = N == 2 ? logits.at[1] : (sigmoid(logits.at[N == 2 ? 0 : BINS]) - 0.25f) * 3.14159265f;
         const float own = distance(logits), opposite = __shfl_xor_sync(~0u, own, 2);
         const float offset = (opposite - own) / 2, other_offset = __shfl_xor_sync(~0u, offset, 1);
         const float turned = offset * __cosf(angle) + (side % 2 ? other_offset : -other_offset) * __sinf(angle);
