@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import NamedTuple
 
+import cv2
 import numpy as np
 
 from rgbt_deploy.errors import InputError
@@ -59,13 +60,11 @@ class Warp:
     @cached_property
     def dense(self) -> np.ndarray:
         """The source coordinates of every sample: (height x taps, width x taps, 2)."""
-        values = self.grid
-        for axis, side in enumerate(self.size):
-            position = (np.arange(side * self.taps) + 0.5) / (self.taps * WARP_STEP)
-            node = position.astype(int)
-            weight = np.expand_dims(position - node, (1 - axis, 2)).astype(np.float32)
-            values = values.take(node, axis) * (1 - weight) + values.take(node + 1, axis) * weight
-        return values
+        zoom = self.taps * WARP_STEP
+        enlarged = cv2.resize(self.grid, None, fx=zoom, fy=zoom, interpolation=cv2.INTER_LINEAR)
+        height, width = (side * self.taps for side in self.size)
+        first = zoom // 2  # OpenCV puts a node at the middle of its pixels, and ours are at their corners
+        return enlarged[first : first + height, first : first + width].copy()
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,6 +1,7 @@
 """The pipeline in NumPy and OpenCV, around a network that takes and gives host arrays."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from itertools import groupby, islice
 from time import perf_counter
 from typing import Any
@@ -80,7 +81,9 @@ class HostPipeline:
             visible = visible.converted()
         if thermal is not None:
             thermal = thermal_picture(thermal, self._spec.channels("ir"), pair.thermal, pair.bgr)
-        pairs = [Pair(visible, thermal, view, ThermalMapping(), pair.bgr) for view in views]
+        # Copies, so that no view keeps its dense warp: together they would be larger than the frame.
+        passing = (replace(view, warp=replace(view.warp)) if view.warp else view for view in views)
+        pairs = (Pair(visible, thermal, view, ThermalMapping(), pair.bgr) for view in passing)
         kept = []
         for _, alike in groupby(pairs, lambda pair: pair.placement.size):
             while batch := list(islice(alike, self._spec.batch)):
