@@ -68,7 +68,16 @@ def test_commands_group_the_same_engine_flags(command, capsys):
     assert run_command(command, "--help") == 0
     section = capsys.readouterr().out.partition("\nEngine:\n")[2].partition("\n\n")[0]
     flags = set(re.findall(r"^  (--[\w-]+)", section, re.MULTILINE))
-    assert flags == {"--device", "--backend", "--imgsz", "--rig", "--thermal-range", "--invert", "--modality"}
+    assert flags == {
+        "--device",
+        "--backend",
+        "--imgsz",
+        "--rig",
+        "--thermal-range",
+        "--invert",
+        "--ir-bits",
+        "--modality",
+    }
 
 
 @pytest.mark.parametrize(("typed", "meant"), [("epoch", "epochs"), ("mosiac", "mosaic"), ("optimiser", "optimizer")])

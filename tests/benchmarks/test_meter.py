@@ -22,7 +22,14 @@ def test_a_released_engine_keeps_its_figures():
     assert found["estimate_us"] == pytest.approx(12.368, rel=0.002)
 
 
-@pytest.mark.parametrize(("board", "fp16"), [("orin-nano", True), ("h100", True), ("orin-nano", False)])
+@pytest.mark.parametrize(
+    ("board", "fp16"),
+    [
+        ("orin-nano", True),
+        pytest.param("h100", True, marks=pytest.mark.slow),
+        pytest.param("orin-nano", False, marks=pytest.mark.slow),
+    ],
+)
 def test_the_compilers_estimate_follows_the_meter(board, fp16, tmp_path, monkeypatch):
     plans, choose, board = [], native.likeliest_calls, BOARDS[board]
     monkeypatch.setattr(native, "likeliest_calls", lambda planner: plans.append(planner.best()) or choose(planner))

@@ -39,7 +39,16 @@ def test_every_fusion_mode_matches_onnx_runtime(fusion, options, tmp_path):
     check(narrow_model("yolo11n", fusion, **options), (32, 64), tmp_path, fp16=True)
 
 
-@pytest.mark.parametrize("network", [network.replace("yolo12n", "yolo12l") for network in CONVOLUTIONAL])
+QUICK_FAMILIES = ("yolo12n", "yolov6n", "yolov3-tiny", "yolov4-tiny", "yolov10n")  # the rest have few other operations
+
+
+@pytest.mark.parametrize(
+    "network",
+    [
+        pytest.param(network.replace("yolo12n", "yolo12l"), marks=() if network in QUICK_FAMILIES else pytest.mark.slow)
+        for network in CONVOLUTIONAL
+    ],
+)
 def test_every_family_matches_onnx_runtime(network, tmp_path):
     """In float32, where the limits are tightest. YOLO12 at l has all that it has at n, and residual gains."""
     check(narrow_model(network, "early"), (64, 96), tmp_path)
@@ -75,6 +84,7 @@ def test_transformers_are_refused_with_the_backend_to_use(network, join, operato
         export(narrow_model(network, "mid", join=join), format="native", arch="sm_87", imgsz=64, output=tmp_path)
 
 
+@pytest.mark.slow
 def test_float32_matches_closely_at_a_size_that_no_tile_divides(tmp_path):
     file = check(lively_model(), (96, 224), tmp_path)
     assert len({launch.stream for launch in file.launches}) >= 3, "branches get their own streams"

@@ -107,7 +107,8 @@ def test_camera_formats_with_padded_rows(order, convert):
 def test_camera_formats_through_a_rig(order, canvas):
     rig = Rig([[1.2, 0, 11], [0, 1.2, 7], [0, 0, 1]], (96, 128), (60, 80))  # whose overlap starts on odd pixels
     raw = camera_frame(order, 96, 128, smoothed=True)
-    assert_agree(bare_spec(rig=rig, canvas=canvas), [(raw, smooth(frames(60, 80)[1]))], order=order)
+    levels = 2 if canvas == "thermal" and cv2.__version__ < "5" else 1  # which rounds a warp's coordinates
+    assert_agree(bare_spec(rig=rig, canvas=canvas), [(raw, smooth(frames(60, 80)[1]))], levels=levels, order=order)
 
 
 def test_a_1080p_nv12_frame_uploads_half_the_bytes(monkeypatch):

@@ -233,7 +233,7 @@ def test_frames_of_a_known_shape_are_still_checked_for_their_type(onnx_file):
     rgb, ir = frames()
     with RGBTEngine(onnx_file, device="cpu") as engine:
         expected = engine.infer(rgb, ir)
-        with pytest.raises(InputError, match="ir has dtype float32"):
-            engine.infer(rgb, ir.astype(np.float32))
+        with pytest.raises(InputError, match="ir has dtype int32"):
+            engine.infer(rgb, ir.astype(np.int32))
         for _ in range(2):
             assert_same(engine.infer(rgb, ir[..., None]), expected)

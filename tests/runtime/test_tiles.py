@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 import pytest
 
-from rgbt_deploy import InputError, RGBTEngine, Rig, evaluate, train
+from rgbt_deploy import InputError, RGBTEngine, Rig, evaluate
 from rgbt_deploy.data.synthetic import write_scenes
 from rgbt_deploy.frames.geometry import place
 from rgbt_deploy.frames.pair import make_pair, network_inputs
@@ -118,6 +118,7 @@ def test_each_way_of_calling_gives_the_same(onnx_file):
 
 
 def test_training_takes_windows_at_full_resolution(tmp_path, monkeypatch):
+    from rgbt_deploy import train
     from rgbt_deploy.training import frames as training_frames
 
     shards = []

@@ -56,8 +56,9 @@ def test_each_has_its_own_rig_in_a_shared_batch(onnx_file, tmp_path):
 
 
 @pytest.mark.gpu
-def test_each_has_its_own_rig_on_a_gpu(native_file, tmp_path):
-    assert_each_gets_its_own(native_file, tmp_path)
+def test_each_has_its_own_rig_on_a_gpu(request, tmp_path):
+    pytest.importorskip("torch")
+    assert_each_gets_its_own(request.getfixturevalue("native_file"), tmp_path)
 
 
 class Camera:

@@ -64,6 +64,7 @@ def test_wrong_arguments():
 
 
 def test_each_person_of_a_real_clip_keeps_one_id(tmp_path, capsys):
+    pytest.importorskip("torch")
     folders = "--rgb", shared("data/sequence/visible"), "--ir", shared("data/sequence/infrared")
     options = "--track", "--device", "cpu", "--json", tmp_path / "found.jsonl"
     assert run_command("predict", "--weights", shared("weights/best.pt"), *folders, *options) == 0

@@ -66,7 +66,7 @@ def test_any_fusion_mode_takes_a_task(name, options, shapes):
         ("yolo11n-mid", {"keypoints": (5, 3)}, "-pose model only"),
         ("yolo11n-mid-pose", {"keypoints": 5}, r"like \(17, 3\)"),
         ("yolo11n-mid-pose", {"keypoints": (10**6, 3)}, "1 to 256 keypoints"),
-        ("yolo11n-mid-obb", {}, "-seg, -pose or -cls"),
+        ("yolo11n-mid-depth", {}, "-seg, -pose, -obb or -cls"),
     ],
 )
 def test_what_cannot_be_built_says_why(name, options, message):
@@ -110,8 +110,9 @@ def test_float16_keeps_float32_outputs_and_builds_a_plan_that_can_check_them(suf
     halved = export(task_onnx(suffix), format="onnx", fp16=True, output=tmp_path).files["onnx"]
     graph, metadata = read_onnx(halved)
     assert {port.type.tensor_type.elem_type for port in graph.graph.output} == {onnx.TensorProto.FLOAT}
-    with pytest.raises(UnsupportedOperator, match="--format engine,onnx"):
-        lower(graph.graph, metadata)
+    if suffix == "cls":
+        with pytest.raises(UnsupportedOperator, match="--format engine,onnx"):
+            lower(graph.graph, metadata)
     if emulator:
         pytest.skip("the emulated driver cannot load a real plan")
     try:

@@ -66,7 +66,7 @@ def assert_outputs(found, expected, classes):
 
 
 @pytest.mark.parametrize("name", MODELS)
-def test_a_checkpoint_matches_in_pytorch_onnx_runtime_and_the_native_engine(name, tmp_path):
+def test_a_checkpoint_matches_in_pytorch_and_onnx_runtime(name, tmp_path):
     import onnxruntime
 
     model = load_model(unpacked(name, tmp_path))
@@ -76,8 +76,19 @@ def test_a_checkpoint_matches_in_pytorch_onnx_runtime_and_the_native_engine(name
     assert_outputs(run(model, inputs), expected, classes)
     source = prepare_source(model, [], imgsz=inputs["rgb"].shape[2:])
     assert_outputs(onnxruntime.InferenceSession(source.graph.SerializeToString()).run(None, inputs), expected, classes)
-    if name in ("yolo26n", "yolo11n-obb", "yolov8n-p2"):  # the others have nothing that other native tests lack
-        assert_outputs([run_network(built(source, tmp_path), inputs)], expected, classes)
+
+
+SLOW = ("yolov8n-p2", "sppf", "dill", "yolo11n-mid-obb", "yolo11n-mid-add", "yolo11n-mid-nin")
+
+
+@pytest.mark.parametrize(
+    "name", ["yolo26n", "yolo11n-obb", *(pytest.param(name, marks=pytest.mark.slow) for name in SLOW)]
+)
+def test_a_checkpoint_matches_in_the_native_engine(name, tmp_path):
+    model = load_model(unpacked(name, tmp_path))
+    inputs, expected = case(name, model)
+    source = prepare_source(model, [], imgsz=inputs["rgb"].shape[2:])
+    assert_outputs([run_network(built(source, tmp_path), inputs)], expected, len(model.spec.class_names))
 
 
 def test_yolo26_after_fuse_has_only_its_head_without_nms(tmp_path):
