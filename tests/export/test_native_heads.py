@@ -14,7 +14,11 @@ pytestmark = pytest.mark.gpu
 
 @pytest.mark.parametrize(
     ("network", "task", "options"),
-    [("yolov8n", "obb", {}), ("yolov8n", "pose", {"keypoints": (5, 3)}), ("yolov8n", "segment", {})],
+    [
+        pytest.param("yolov8n", "obb", {}, marks=pytest.mark.slow),
+        ("yolov8n", "pose", {"keypoints": (5, 3)}),
+        ("yolov8n", "segment", {}),
+    ],
 )
 def test_outputs_and_results_in_float16_and_a_batch(tmp_path, network, task, options):
     torch.manual_seed(0)
