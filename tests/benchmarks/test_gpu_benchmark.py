@@ -24,6 +24,7 @@ def test_the_untrained_model_gives_nms_its_usual_work():
 
 
 @pytest.mark.gpu
+@pytest.mark.slow
 def test_every_target_is_measured(tmp_path, emulated):
     found = time_ours(small_model(), "native", frames(32, 32), tmp_path, batch=1, runs=1)
     assert {key for key in TARGETS if not np.isfinite(found.get(key, np.nan))} == {

@@ -35,6 +35,7 @@ def check(model, size, folder, arch=87, **options):
         ("mcf", {"main": "rgb"}),
     ],
 )
+@pytest.mark.slow
 def test_every_fusion_mode_matches_onnx_runtime(fusion, options, tmp_path):
     check(narrow_model("yolo11n", fusion, **options), (32, 64), tmp_path, fp16=True)
 
@@ -58,6 +59,7 @@ def test_every_family_matches_onnx_runtime(network, tmp_path):
     ("network", "fusion", "join"),
     [("ppyoloe-s", "share", "concat"), ("yolov3-tiny", "mid", "add"), ("yolov3-tiny", "mid", "nin")],
 )
+@pytest.mark.slow
 def test_gates_and_joins_match_in_a_batch(network, fusion, join, tmp_path):
     check(narrow_model(network, fusion, join=join), (32, 64), tmp_path, fp16=True, batch=2)
 

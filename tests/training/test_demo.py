@@ -1,10 +1,12 @@
 import re
 
 import cv2
+import pytest
 
 from tests.commands import run_command
 
 
+@pytest.mark.slow
 def test_the_demo_finds_objects_and_needs_both_sensors_for_all_of_them(tmp_path, capsys):
     assert run_command("demo", "--output", tmp_path, "--epochs", 7, "--device", "cpu") == 0
     printed = capsys.readouterr().out
