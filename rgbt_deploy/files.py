@@ -44,6 +44,13 @@ def read_limited(path: PathLike, limit: Limit) -> bytes:
     raise limit.error(f"{path} {problem}.")
 
 
+def read_text(path: PathLike, limit: Limit) -> str:
+    try:
+        return read_limited(path, limit).decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise limit.error(f"{path} is not UTF-8 text ({error.reason}). Save it as UTF-8.") from error
+
+
 def cannot_write(path: PathLike, cause: object) -> InputError:
     reason = getattr(cause, "strerror", None) or cause
     return InputError(f"Cannot write {path}: {reason}. Free some space or choose another path.")

@@ -5,7 +5,7 @@ from typing import Any
 import yaml
 
 from rgbt_deploy.errors import DataError, RGBTError
-from rgbt_deploy.files import Limit, PathLike, read_limited
+from rgbt_deploy.files import Limit, PathLike, read_limited, read_text
 
 SMALL_FILE = Limit(1 << 20, "settings or one frame's labels", DataError)
 LARGE_FILE = Limit(1 << 29, "a COCO file or a list of frames", DataError)
@@ -16,10 +16,7 @@ def read_lines(path: PathLike, limit: Limit = SMALL_FILE, of_names: bool = False
 
     Where the lines are names, one may start with #, like `#1 pump`.
     """
-    try:
-        lines = read_limited(path, limit).decode("utf-8-sig").splitlines()
-    except UnicodeDecodeError as error:
-        raise DataError(f"{path} is not UTF-8 text ({error.reason}). Save it as UTF-8.") from error
+    lines = read_text(path, limit).splitlines()
     kept = []
     for number, line in enumerate(map(str.strip, lines), 1):
         if of_names and line[:1] == "#" and line[1:2].isalpha():

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from rgbt_deploy.errors import DataError
-from rgbt_deploy.files import Limit, read_limited
+from rgbt_deploy.files import Limit, read_text
 from rgbt_deploy.frames.images import IMAGE_SUFFIXES
 from rgbt_deploy.frames.names import Words, suffix
 
@@ -69,10 +69,7 @@ def _from_table(text: str, path: Path) -> list[Row]:
 
 def read_pair_list(path: Path) -> list[Row]:
     """Without a heading, the visible frame comes first."""
-    try:
-        text = read_limited(path, _LIMIT).decode("utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise DataError(f"{path} is not UTF-8 text ({error.reason}). Save it as UTF-8.") from error
+    text = read_text(path, _LIMIT)
     rows = _from_map(text, path) if path.suffix.lower() == ".json" else _from_table(text, path)
     if not rows:
         raise DataError(f"{path} lists no pairs. {_FORM}.")

@@ -78,11 +78,11 @@ class Camera:
                     log.warning("%s has no %s input, so those frames are drawn on, but not used.", self._path, sensor)
         found = self._in_last_sizes(found)
         if self._tracker:
-            rate = self.source.options.rgb_rate or STILLS_RATE
+            time = frames.time
+            if time is None:
+                time = self._count / (self.source.options.rgb_rate or STILLS_RATE)
             frame, sensor = _frame_to_follow(frames)
-            self._tracker.update(
-                found, self._count / rate if frames.time is None else frames.time, frame, sensor=sensor
-            )
+            self._tracker.update(found, time, frame, sensor=sensor)
         self._count += 1
         correction = self._corrections.popleft() if self._realigner else None
         return StreamResult(self._count - 1, frames, found, self._spec.thermal, self.name, self._tracker, correction)

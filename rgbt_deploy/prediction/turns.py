@@ -42,7 +42,8 @@ class Turns:
                     while camera in self._waiting and not (source.live or source.stopped):
                         self._news.wait(_POLL)
                     if not source.stopped:
-                        source.overtaken += camera in self._waiting
+                        if camera in self._waiting:
+                            source.overtaken += 1
                         self._waiting[camera] = pair
                         self._news.notify_all()
         except Exception as error:

@@ -54,13 +54,22 @@ def _upright_corners(x1: float, y1: float, x2: float, y2: float) -> np.ndarray:
     return np.array([[x1, y1], [x2, y1], [x2, y2], [x1, y2]])
 
 
+def _coco_polygon(box: Box, file: str) -> list[float]:
+    """The first of its annotation's polygons, if it has any."""
+    if not box.record:
+        return []
+    annotation, _ = box.record
+    parts = annotation.get("segmentation")
+    if not (isinstance(parts, list) and parts):
+        return []
+    return as_numbers(parts[0], file, box.where)
+
+
 class CornerReader(ShapeReader):
     """Every label format serves. An object with only an upright box gets that."""
 
     def record(self, box: Box, file: str) -> Shape:
-        values = box.corners
-        if not values and box.record and isinstance(parts := box.record[0].get("segmentation"), list) and parts:
-            values = as_numbers(parts[0], file, box.where)
+        values = box.corners or _coco_polygon(box, file)
         is_polygon = len(values) >= 6 and len(values) % 2 == 0
         corners = np.reshape(values, (-1, 2)) if is_polygon else _upright_corners(*box[:4])
         return Shape(np.insert(corners.clip(-FAR, FAR), 2, 0, 1).astype(np.float32))
