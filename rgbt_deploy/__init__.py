@@ -19,6 +19,7 @@ from rgbt_deploy.version import __version__
 
 if TYPE_CHECKING:
     from rgbt_deploy.evaluation.evaluate import evaluate
+    from rgbt_deploy.labelling.label import label
     from rgbt_deploy.nn.build import build_model
     from rgbt_deploy.prediction.detection import detect, source_for
     from rgbt_deploy.prediction.tracking.tracker import Tracker
@@ -49,6 +50,7 @@ _LAZY = {
     "build_model": "nn.build",
     "detect": "prediction.detection",
     "evaluate": "evaluation.evaluate",
+    "label": "labelling.label",
     "load_model": "weights.checkpoint",
     "open_source": "sources",
     "register": "registration",
@@ -79,6 +81,7 @@ __all__ = [
     "detect",
     "evaluate",
     "export",
+    "label",
     "load_model",
     "open_source",
     "register",

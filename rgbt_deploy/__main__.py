@@ -6,7 +6,7 @@ from importlib import import_module
 from rgbt_deploy.cli.common import run
 from rgbt_deploy.version import __version__
 
-COMMANDS = ("export", "predict", "bench", "train", "val", "register", "demo", "doctor", "info")
+COMMANDS = ("export", "predict", "bench", "label", "train", "val", "register", "demo", "doctor", "info")
 
 
 def main() -> None:

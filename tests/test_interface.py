@@ -86,7 +86,7 @@ def test_a_slip_gets_a_suggestion(typed, meant):
         check_names([typed])
 
 
-@pytest.mark.parametrize("typed", ["freeze", "clip", "gain", "speed", "shear", "flipud", "patience", "lrf", "resume"])
+@pytest.mark.parametrize("typed", ["clip", "gain", "speed", "shear", "flipud", "patience", "lrf", "resume"])
 def test_another_word_gets_the_list_and_no_suggestion(typed):
     with pytest.raises(InputError, match="Use: model, weights"):
         check_names([typed])

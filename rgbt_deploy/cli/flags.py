@@ -23,12 +23,27 @@ _PairBy = Annotated[
     Option(metavar="WORD WORD | FILE", help="Your words for visible and thermal in files' names, or a list of pairs."),
 ]
 _Crop = Annotated[list[int] | None, Option(metavar="X Y W H", help="The part of each frame that holds this view.")]
-_Conf = Annotated[float, Option(help="The lowest score to keep.")]
+_Conf = Annotated[
+    list[str] | None,
+    Option(metavar="SCORE | CLASS=SCORE ...", help="The lowest score to keep. Default: 0.25; 0.001 to validate."),
+]
 _MultiLabel = Annotated[bool, Option(help="Keep every class of a box that passes --conf, and not only its best.")]
 Tile = Annotated[bool, Option("--tile", help="For tiny objects: also see large frames in windows, at full resolution.")]
 _Rate = Annotated[float | None, Option(help="Frames per second, of a video with no timestamps, like raw H.264.")]
 _FrameSize = Annotated[list[int] | None, Option(metavar="H W", help="Default: the rig's, or the other frame's.")]
 _CameraSize = Annotated[list[int] | None, Option(metavar="H W", help="The frame size to ask this camera for.")]
+
+
+def _as_conf(texts: list[str]) -> float | dict[str, float]:
+    parts = [text.rpartition("=") for text in texts]
+    try:
+        if not any(name for name, _, _ in parts):
+            return float(texts[-1])  # as for any option that is given twice
+        if all(name for name, _, _ in parts):
+            return {name: float(score) for name, _, score in parts}
+    except ValueError:
+        pass
+    raise InputError(f"--conf has {' '.join(texts)!r}. Pass one score, or some classes', like person=0.4 car=0.3.")
 
 
 @dataclass
@@ -52,7 +67,10 @@ class FrameFlags(Flags):
     invert: Annotated[bool | None, Option(help="The thermal camera is black-hot. Default: as the model says.")] = None
     ir_bits: IrBits = None
     modality: Annotated[
-        str | None, Option(help="ir, if a foreign 3-channel checkpoint was trained on thermal frames.")
+        str | None,
+        Option(
+            help="both: run a single-sensor checkpoint on each frame. ir: a foreign one learnt from thermal frames."
+        ),
     ] = None
 
     def keywords(self) -> dict[str, Any]:
@@ -86,14 +104,20 @@ class EngineFlags(FrameFlags):
 class KeepingFlags(Flags):
     title = "Which objects"
 
-    conf: _Conf = 0.25
-    iou: Annotated[float, Option(help="The overlap at which the weaker of two boxes is removed.")] = 0.7
+    conf: _Conf = None
+    iou: Annotated[
+        float | None,
+        Option(help="The overlap at which the weaker of two boxes is removed. Default: 0.7, or the model's."),
+    ] = None
     max_det: Annotated[int, Option(help="The most objects to keep of a pair.")] = 300
     classes: Annotated[list[str] | None, Option(help="Keep only these class names or numbers.")] = None
     agnostic: Annotated[bool, Option("--agnostic", help="Remove overlapping boxes of different classes too.")] = False
 
     def keywords(self) -> dict[str, Any]:
-        return {**super().keywords(), "classes": self.classes or None}
+        keywords = super().keywords() | {"classes": self.classes or None}
+        if texts := keywords.pop("conf"):
+            keywords["conf"] = _as_conf(texts)
+        return keywords
 
 
 @dataclass
@@ -118,7 +142,6 @@ class EndToEndFlags(KeepingFlags):
 class ScoringFlags(SelectionFlags):
     """With the defaults that COCO's AP assumes."""
 
-    conf: _Conf = 0.001
     multi_label: _MultiLabel = True
 
 
@@ -129,6 +152,9 @@ class DatasetFlags(Flags):
     pair_by: _PairBy = None
     labels: Annotated[str | None, Option(help="The folder or COCO file of labels, where there are several.")] = None
     labels_on: Annotated[str | None, Option(help="visible or thermal: the camera that the labels were drawn on.")] = (
+        None
+    )
+    unlabelled: Annotated[str | None, Option(help="skip or background: what becomes of pairs with no label file.")] = (
         None
     )
 

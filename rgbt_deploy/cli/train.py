@@ -15,6 +15,7 @@ def command(
     run: Annotated[Path | None, Argument(help="With --resume: the run's folder, in place of --output.")] = None,
     model: Annotated[str | None, Option(help="<network>-<fusion>. Default: yolo11n-mid-p3, or as --weights.")] = None,
     data: Annotated[str | None, Option(help=DATA_HELP)] = None,
+    drafts: Annotated[str | None, Option(help="A dataset from rgbt-label, to train on beside --data.")] = None,
     weights: Annotated[str | None, Option(help="Start from a checkpoint, or hf://OWNER/REPOSITORY/FILE.")] = None,
     epochs: Annotated[int | None, Option(help="Default: 100.")] = None,
     batch: Annotated[int | None, Option(help="Pairs per step, over all GPUs. Default: 16.")] = None,
@@ -23,6 +24,9 @@ def command(
     ] = None,
     seed: Annotated[int | None, Option(help="Default: 0.")] = None,
     lr: Annotated[float | None, Option(help="The peak learning rate.")] = None,
+    freeze: Annotated[
+        str | None, Option(help="early, backbone or neck: keep --weights as they are up to there.")
+    ] = None,
     config: Annotated[str | None, Option(help="A recipe: a YAML file of settings, or a name from models/.")] = None,
     settings: Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Any other settings.")] = None,
     resume: Annotated[bool, Option("--resume", help="Continue the run in --output, or the newest.")] = False,
@@ -46,7 +50,9 @@ def command(
     flags: dict[str, Any] = {
         "model": model,
         "data": data,
+        "drafts": drafts,
         "weights": weights,
+        "freeze": freeze,
         "epochs": epochs,
         "batch": batch,
         "seed": seed,

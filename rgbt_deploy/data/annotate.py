@@ -2,11 +2,13 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
 
 from rgbt_deploy.data.config import Config
 from rgbt_deploy.data.formats.base import MAX_BOXES, Labels
+from rgbt_deploy.data.formats.rows import read_rows
 from rgbt_deploy.data.headers import SizeReader
 from rgbt_deploy.data.matching import LabelIndex, Match
 from rgbt_deploy.data.naming import Naming
@@ -129,6 +131,16 @@ class Annotator:
             found.append((labels, self._camera(labels, match.camera, sizes)))
         return found
 
+    def _is_draft(self, rgb: str, rows: np.ndarray, size: Size) -> bool:
+        """By the boxes and not the bytes, since a tool rewrites every file that it exports."""
+        if self._config.model_labels is None:
+            return False
+        file = self._config.model_labels / f"{Path(rgb).stem}.txt"
+        if not file.is_file():
+            return False
+        self.files.add(file.as_posix())
+        return _agree(rows, self._rows(read_rows(file.as_posix(), None), size)[0])
+
     def _has_white_border(self, frame: str) -> bool:
         """One frame is decoded for each folder."""
         folder = folder_of(frame)
@@ -153,7 +165,8 @@ class Annotator:
         self.relative |= first.relative
         self.boxless_objects += first.boxless
         self.files.update(labels.file for labels, _ in found)
-        sample = Sample(rgb, ir, sizes["rgb"], sizes["ir"], rows, camera, shapes)
+        draft = bool(found) and self._is_draft(rgb, rows, sizes[camera])
+        sample = Sample(rgb, ir, sizes["rgb"], sizes["ir"], rows, camera, shapes, draft=draft)
         if sample.rgb_size == sample.ir_size == _DRONE_VEHICLE_SIZE and self._has_white_border(rgb):
             sample = sample.without_border(_DRONE_VEHICLE_BORDER)
             self.empty_boxes += len(rows) - len(sample.labels)

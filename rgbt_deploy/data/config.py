@@ -21,7 +21,7 @@ _ALIASES = {"pairs_rgb_ir": "pairs", "pair_by": "pairs"}
 _SPLIT_WORDS = {"train": "train", "val": "val", "valid": "val", "validation": "val", "test": "test"}
 _SPLIT_KEYS = (*SPLITS, *(f"{split}_ir" for split in SPLITS))
 _KEYS = ("path", *_SPLIT_KEYS, "names", "nc", "pairs", "labels", "labels_on", "rig")
-_KEYS += ("ignore", "skip", "kpt_shape", "flip_idx", "check_swap")
+_KEYS += ("ignore", "skip", "kpt_shape", "flip_idx", "check_swap", "unlabelled", "model_labels")
 
 
 @dataclass
@@ -38,6 +38,8 @@ class Config:
     rig: str | None = None
     ignore: list[str] = field(default_factory=list)  # classes whose boxes are ignore regions
     skip: list[str] = field(default_factory=list)  # classes that are background
+    unlabelled: str | None = None  # what becomes of a pair with no label file; None leaves it to the format
+    model_labels: Path | None = None  # a folder with the labels as a model drafted them
     keypoints: Keypoints | None = None
     check_swap: bool = True
     other_keys: list[str] = field(default_factory=list)
@@ -51,6 +53,12 @@ def as_camera(value: object) -> str:
     if str(value).lower() not in CAMERAS:
         raise DataError(f"labels_on is {value!r}. Say visible or thermal: the camera that the labels were drawn on.")
     return CAMERAS[str(value).lower()]
+
+
+def as_fate(value: object) -> str:
+    if str(value).lower() not in ("skip", "background"):
+        raise DataError(f"unlabelled is {value!r}. Say skip or background: what becomes of a pair with no label file.")
+    return str(value).lower()
 
 
 def _texts(content: dict[str, Any], key: str, file: Path) -> list[str]:
@@ -175,6 +183,10 @@ def _from_yaml(file: Path) -> Config:
         raise DataError(f"{file}: pairs needs two different words, or a file that lists them. {error}") from error
     if "labels_on" in content:
         config.labels_on = as_camera(" ".join(_texts(content, "labels_on", file)))
+    if "unlabelled" in content:
+        config.unlabelled = as_fate(" ".join(_texts(content, "unlabelled", file)))
+    if folder := _texts(content, "model_labels", file):
+        config.model_labels = joined(root, folder[0])  # it is removed once every pair has been checked
     if content.get("rig") == SAME_VIEW:
         config.rig = SAME_VIEW
     elif "rig" in content:

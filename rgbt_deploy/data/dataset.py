@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from rgbt_deploy.data.annotate import Annotator
-from rgbt_deploy.data.config import Config, as_camera, read_config
+from rgbt_deploy.data.config import Config, as_camera, as_fate, read_config
 from rgbt_deploy.data.formats import unread_format
 from rgbt_deploy.data.layout import Layout, Pairs
 from rgbt_deploy.data.matching import LabelIndex
@@ -48,7 +48,8 @@ def _labelled_splits(layout: Layout, read: Read, labelled: bool, yolo: bool) -> 
         found = [read[pair] for pair in dict.fromkeys(pairs)]
         missing = [sample.rgb for sample, known in found if labelled and not known]
         # Only in YOLO's layout does no file mean no objects. KAIST, for one, labels just some of its frames.
-        background = yolo and len(missing) < len(found)
+        background = (layout.config.unlabelled or ("background" if yolo else "skip")) == "background"
+        background = background and len(missing) < len(found)
         if len(missing) == len(found) > 0 and split in ("train", "val"):
             raise DataError(f"No pair of the {split} split has labels, for example {missing[0]}. Add them.")
         if missing:
@@ -138,6 +139,7 @@ def open_dataset(
     pair_by: PairBy | None = None,
     labels: PathLike | None = None,
     labels_on: str | None = None,
+    unlabelled: str | None = None,
     reasonable: bool = False,
     need_labels: bool = True,
     task: str = "detect",
@@ -148,6 +150,7 @@ def open_dataset(
     pair_by: your words for visible and thermal in the files' paths, or a file that lists the pairs.
     labels: the folder or COCO file to use, where there are several that disagree.
     labels_on: "visible" or "thermal", the camera that the labels were drawn on.
+    unlabelled: "skip" or "background", for pairs with no label file. By default, background only in YOLO's layout.
     reasonable: ignore objects outside KAIST's subset of that name: small, heavily occluded or at the frame's edge.
     need_labels: if false, a dataset with no labels at all opens too, with no classes.
     task: what to read of the labels; see docs/tasks.md.
@@ -161,6 +164,8 @@ def open_dataset(
         config.labels = [existing_path(os.fspath(labels), [Path(), config.root], "labels")]
     if labels_on:
         config.labels_on = as_camera(labels_on)
+    if unlabelled:
+        config.unlabelled = as_fate(unlabelled)
 
     layout = Layout(config)
     label_files = dict(layout.label_files() if wanted.has_boxes else ())
@@ -231,4 +236,6 @@ def describe(dataset: Dataset) -> str:
             lines.append(line)
         if len(objects) < len(labels):
             lines.append(f"    {len(labels) - len(objects):,} ignore regions")
+        if drafts := sum(sample.draft for sample in samples):
+            lines.append(f"    {drafts:,} pairs are model-labelled")
     return "\n".join([*lines, *(f"  {note}" for note in dataset.notes)])

@@ -36,6 +36,7 @@ class Sample(NamedTuple):
     shapes: tuple[Shape | None, ...] = ()  # for segmentation and pose, one per label; an ignore region may lack it
     border: int = 0  # pixels around each file's picture, which the sizes and labels leave out
     view: int = 0  # which of `views_of` it is, in training with tiles
+    draft: bool = False  # whether its labels are still as a model made them
 
     def frames(self, raw_counts: bool = True) -> tuple[np.ndarray, np.ndarray]:
         """The visible frame (B, G, R) and the thermal one. `raw_counts` is whether a radiometric JPEG gives those."""

@@ -13,10 +13,13 @@ import numpy as np
 from rgbt_deploy.data.classes import match_classes
 from rgbt_deploy.data.config import SPLITS
 from rgbt_deploy.data.dataset import FOR_VALIDATION, config_of, open_dataset
+from rgbt_deploy.data.drafts import agreement_note
 from rgbt_deploy.data.samples import Dataset, Sample
 from rgbt_deploy.data.splits import UNSPLIT, SavedSplit, trained_on, with_train_and_val
 from rgbt_deploy.errors import DataError, InputError
 from rgbt_deploy.evaluation.metrics import Scores
+from rgbt_deploy.evaluation.mistakes import Mistakes
+from rgbt_deploy.evaluation.plots import draw_scores
 from rgbt_deploy.evaluation.scorer import Scorer
 from rgbt_deploy.files import PathLike, guard_outputs
 from rgbt_deploy.frames.formats import format_named
@@ -27,11 +30,12 @@ from rgbt_deploy.runtime.engine import ENGINE_OPTIONS, RGBTEngine
 from rgbt_deploy.spec.model import ModelSpec
 from rgbt_deploy.spec.rig import Rig
 from rgbt_deploy.tasks.results import Detections
-from rgbt_deploy.tasks.selection import Classes, Selection, checked_selection
+from rgbt_deploy.tasks.selection import Classes, Conf, Selection, checked_selection
 from rgbt_deploy.threads import read_ahead
 from rgbt_deploy.typos import refuse_unknown
 
 CONF = 0.001
+PICTURES = ("pr.png", "misses.jpg", "false_alarms.jpg")
 
 
 def _chosen_pairs(dataset: Dataset, split: PathLike | None) -> tuple[list[Sample], str]:
@@ -150,6 +154,7 @@ def _score(
     without: str | None,
     shift: int,
     progress: bool,
+    pictures: Sequence[Path],
 ) -> Scores:
     from rich.progress import track
 
@@ -161,8 +166,9 @@ def _score(
     if None in ids:
         selection = selection._replace(classes=tuple(index for index, found in enumerate(ids) if found is not None))
 
-    scorer = Scorer(engine.spec, dataset.class_names, ids, by_size=True)
-    results: Iterable[Any] = _detections(engine, samples, without, shift, **selection._asdict())
+    mistakes = Mistakes(dataset.class_names)
+    scorer = Scorer(engine.spec, dataset.class_names, ids, by_size=True, mistakes=mistakes)
+    results: Iterable[Any] = _detections(engine, samples, without, shift, **selection.keywords())
     if progress:
         results = track(results, "Validating", len(samples), transient=True)
     for result in results:
@@ -176,15 +182,27 @@ def _score(
     notes = [*dataset.notes, f"Measured on {title}."]
     if lacking := [name for index, name in enumerate(dataset.class_names) if index not in matched]:
         notes.append(f"The model lacks these classes, so they are not counted: {', '.join(lacking)}.")
-    return replace(scores, notes=notes)
+    if scores.model_labelled:
+        notes.append(agreement_note(samples))
+    misses, alarms = mistakes.worst(scores)
+    if pictures:
+        draw_scores(pictures[0], scores)
+        mistakes.draw(pictures[1], engine.spec, misses)
+        mistakes.draw(pictures[2], engine.spec, alarms)
+    return replace(
+        scores,
+        notes=notes,
+        misses=list(map(mistakes.described, misses)),
+        false_alarms=list(map(mistakes.described, alarms)),
+    )
 
 
 def evaluate(
     weights: PathLike | RGBTEngine,
     data: PathLike | Dataset,
     *,
-    conf: float = CONF,
-    iou: float = 0.7,
+    conf: Conf = CONF,
+    iou: float | None = None,
     max_det: int = 300,
     classes: Classes = None,
     agnostic: bool = False,
@@ -194,10 +212,12 @@ def evaluate(
     pair_by: PairBy | None = None,
     labels: PathLike | None = None,
     labels_on: str | None = None,
+    unlabelled: str | None = None,
     reasonable: bool = False,
     without: str | None = None,
     shift: int = 0,
     progress: bool = False,
+    output: PathLike | None = None,
     outputs: Sequence[Path | None] = (),
     **engine_options: Any,
 ) -> Scores:
@@ -206,6 +226,7 @@ def evaluate(
     conf to tile: as for `infer`, but with the defaults that COCO's AP assumes.
     split: "train", "val", "test", "all" or a run's split.json.
     without: "rgb" or "ir", to measure with that sensor lost. `shift` moves the thermal frame right by so many pixels.
+    output: a folder for the curves, and for pictures of the worst misses and false alarms.
     outputs: files that the caller will write. One that is read here is refused before any work.
     engine_options: those of RGBTEngine, such as device, imgsz, rig and thermal.
     """
@@ -225,9 +246,10 @@ def evaluate(
         selection = checked_selection(engine.spec, conf, iou, max_det, classes, agnostic, multi_label, tile, {})
 
         if not isinstance(data, Dataset):
-            options = {"pair_by": pair_by, "labels": labels, "labels_on": labels_on, "reasonable": reasonable}
-            data = _open_for(engine, data, split, options)
-        if any(outputs):
+            options = {"pair_by": pair_by, "labels": labels, "labels_on": labels_on, "unlabelled": unlabelled}
+            data = _open_for(engine, data, split, options | {"reasonable": reasonable})
+        pictures = [Path(output) / name for name in PICTURES] if output else []
+        if pictures or any(outputs):
             read = engine.path, engine.path.with_name("split.json"), split, engine_options.get("rig")
-            guard_outputs(outputs, [*read, *data.inputs()])
-        return _score(engine, data, split, selection, without, shift, progress)
+            guard_outputs([*outputs, *pictures], [*read, *data.inputs()])
+        return _score(engine, data, split, selection, without, shift, progress, pictures)

@@ -10,6 +10,7 @@ import numpy as np
 
 from rgbt_deploy.data.samples import Sample
 from rgbt_deploy.evaluation.metrics import SIZES, Scores, Tally
+from rgbt_deploy.evaluation.mistakes import Mistakes
 from rgbt_deploy.frames.geometry import Placement
 from rgbt_deploy.spec.model import ModelSpec
 from rgbt_deploy.tasks import task_of
@@ -27,8 +28,12 @@ class Scorer:
         class_names: Sequence[str],
         ids: Sequence[int | None] | None = None,
         by_size: bool = False,
+        mistakes: Mistakes | None = None,
     ) -> None:
         self._spec = spec
+        self._class_names = class_names
+        self._mistakes = mistakes
+        self._drafts = 0
         self._task = task_of(spec)
         self._ids = np.array([ANY_CLASS if found is None else found for found in ids or range(len(class_names))])
         self._by_boxes = Tally(class_names)
@@ -50,9 +55,13 @@ class Scorer:
     def add(self, found: Detections, sample: Sample, placement: Placement) -> None:
         task = self._task
         matching = self._matching(found, sample, placement)
+        self._drafts += sample.draft
         if task.has_boxes:
-            for tally in (self._by_boxes, *self._by_size.values()):
+            verdict = self._by_boxes.add(matching.rows, matching.labels)
+            for tally in self._by_size.values():
                 tally.add(matching.rows, matching.labels)
+            if self._mistakes:
+                self._mistakes.add(matching, verdict, sample, placement)
         for name, values in task.other_figures(matching, self._ids).items():
             self._figures[name] += values
         if not task.scored_by_boxes:
@@ -65,9 +74,15 @@ class Scorer:
     def scores(self) -> Scores:
         more = {name: fmean(values or [0]) for name, values in self._figures.items()}
         boxes = self._by_boxes.scores()
-        by_size = {name: scores.ap for name, tally in self._by_size.items() if (scores := tally.scores()).classes}
-        if self._task.scored_by_boxes:
-            return replace(boxes, more=more, ap_by_size=by_size)
-        if self._task.has_boxes:
-            more |= {"box_ap50": boxes.ap50, "box_ap": boxes.ap}
-        return replace(self._by_task.scores(), more=more, ap_by_size=by_size)
+        by_size = {name: sized.ap for name, tally in self._by_size.items() if (sized := tally.scores()).classes}
+        scores = boxes
+        if not self._task.scored_by_boxes:
+            scores = self._by_task.scores()
+            if self._task.has_boxes:
+                more |= {"box_ap50": boxes.ap50, "box_ap": boxes.ap}
+        class_conf = {
+            own: scores.classes[self._class_names[theirs]].conf
+            for own, theirs in zip(self._spec.class_names, self._ids)
+            if theirs != ANY_CLASS and self._class_names[theirs] in scores.classes
+        }
+        return replace(scores, more=more, ap_by_size=by_size, model_labelled=self._drafts, class_conf=class_conf)

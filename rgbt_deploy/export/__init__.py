@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from rgbt_deploy.nn.fusion import Detector
     from rgbt_deploy.spec.rig import Rig
     from rgbt_deploy.spec.thermal import ThermalChange
-    from rgbt_deploy.tasks.selection import Classes
+    from rgbt_deploy.tasks.selection import Classes, Conf
 
 
 @dataclass
@@ -41,8 +41,8 @@ def export(
     end_to_end: bool = False,
     rgb_size: Any = None,
     ir_size: Any = None,
-    conf: float = 0.25,
-    iou: float = 0.7,
+    conf: "Conf" = 0.25,
+    iou: float | None = None,
     max_det: int = 300,
     classes: "Classes" = None,
     agnostic: bool = False,
@@ -66,7 +66,8 @@ def export(
         output = output or Path()  # not beside the weights, which are in a cache
     sizes = FrameSizes.given(rgb_size, ir_size)
     options = {"conf": conf, "iou": iou, "max_det": max_det, "classes": classes, "agnostic": agnostic}
-    if not end_to_end and (any(sizes) or not options.items() <= (export.__kwdefaults__ or {}).items()):
+    defaults = export.__kwdefaults__ or {}
+    if not end_to_end and (any(sizes) or any(value != defaults[name] for name, value in options.items())):
         raise InputError("Only an end-to-end file fixes the frames' sizes and which objects to keep. Add --end-to-end.")
     if end_to_end and (format not in (None, "onnx", ["onnx"]) or arch or dla is not None):
         raise InputError(

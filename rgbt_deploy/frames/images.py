@@ -119,10 +119,14 @@ def decode_image(data: bytes, name: PathLike) -> np.ndarray:
     return image
 
 
+def encode_image(image: np.ndarray, suffix: str) -> bytes:
+    encoded, data = cv2.imencode(suffix, image)
+    if not encoded:
+        raise InputError(f"A picture of shape {image.shape} cannot be stored as {suffix}. End the name with .png.")
+    return data.tobytes()
+
+
 def write_image(path: PathLike, image: np.ndarray) -> None:
     if (suffix := Path(path).suffix.lower()) not in (".bmp", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"):
         raise InputError(f"{path} does not name an image format. End it with .png or .jpg.")
-    encoded, data = cv2.imencode(suffix, image)
-    if not encoded:
-        raise InputError(f"A picture of shape {image.shape} cannot be stored as {path}. End the name with .png.")
-    write_bytes(path, data.tobytes())
+    write_bytes(path, encode_image(image, suffix))

@@ -19,7 +19,7 @@ from rgbt_deploy.sources.base import SENSORS, FramePair, PairedSource
 from rgbt_deploy.sources.opening import open_source
 from rgbt_deploy.spec.rig import Rig, as_rig
 from rgbt_deploy.tasks import task_of
-from rgbt_deploy.tasks.selection import Classes, Selection, checked_selection
+from rgbt_deploy.tasks.selection import KEYWORDS, Classes, Conf, Selection, checked_selection
 from rgbt_deploy.typos import refuse_unknown
 
 
@@ -49,7 +49,7 @@ def _overlapped(engine: RGBTEngine, camera: Camera, selection: Selection) -> Ite
             waiting.append(frames)
             yield camera.checked(frames)
 
-    for found in engine.stream(pairs(), **selection._asdict()):
+    for found in engine.stream(pairs(), **selection.keywords()):
         yield camera.result(waiting.popleft(), found)
 
 
@@ -82,8 +82,8 @@ def detect(
     engine: RGBTEngine,
     source: PairedSource | Mapping[str, PairedSource],
     *,
-    conf: float = 0.25,
-    iou: float = 0.7,
+    conf: Conf = 0.25,
+    iou: float | None = None,
     max_det: int = 300,
     classes: Classes = None,
     agnostic: bool = False,
@@ -98,7 +98,7 @@ def detect(
     track: whether to follow each source's objects from pair to pair.
     realign: whether to measure and correct the shift and scale that remain between each source's cameras.
     """
-    refuse_unknown(unknown, [*Selection._fields, "track", "realign"])
+    refuse_unknown(unknown, [*KEYWORDS, "track", "realign"])
     selection = checked_selection(engine.spec, conf, iou, max_det, classes, agnostic, multi_label, tile, {})
     if track and not task_of(engine.spec).has_boxes:
         raise InputError(f"{engine.spec.model} finds no objects, so there is nothing to track.")

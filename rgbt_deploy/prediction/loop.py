@@ -6,7 +6,7 @@ import sys
 import threading
 import time
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
@@ -49,7 +49,7 @@ def open_outputs(
 
 
 @contextmanager
-def _stop_on_signals(sources: Sources) -> Iterator[list[int]]:
+def stop_on_signals(sources: Collection[PairedSource]) -> Iterator[list[int]]:
     """The first Ctrl-C or SIGTERM lets the current pair finish and the files close. A second stops at once."""
     received: list[int] = []
     numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
@@ -60,7 +60,7 @@ def _stop_on_signals(sources: Sources) -> Iterator[list[int]]:
 
     def stop(number: int, _frame: Any) -> None:
         received.append(number)
-        for source in sources.values():
+        for source in sources:
             source.stop()
         restore()
 
@@ -130,7 +130,7 @@ def run_loop(sources: Sources, results: Iterator[StreamResult], outputs: Outputs
     written = [(output, names) for output, names in outputs if output.path != STANDARD_OUTPUT]
     prints = not outputs or (single and len(written) == len(outputs))
     finished = False
-    with _stop_on_signals(sources) as received, ExitStack() as stack:
+    with stop_on_signals(sources.values()) as received, ExitStack() as stack:
         for output, _ in outputs:
             stack.callback(lambda output=output: output.close(finished))  # type: ignore[misc]
         if outputs and not single and sys.stderr.isatty():

@@ -30,7 +30,7 @@ from rgbt_deploy.spec.thermal import ThermalChange
 from rgbt_deploy.tasks import task_of
 from rgbt_deploy.tasks.base import Kept
 from rgbt_deploy.tasks.results import Detections
-from rgbt_deploy.tasks.selection import Classes, Selection, checked_selection
+from rgbt_deploy.tasks.selection import Classes, Conf, Selection, checked_selection
 from rgbt_deploy.typos import refuse_unknown
 
 ENGINE_OPTIONS = ("device", "backend", "channel_order", "rig", "thermal", "imgsz", "modality", "check")
@@ -107,8 +107,8 @@ class RGBTEngine(ForkAware):
         self,
         rgb: Any,
         ir: Any = None,
-        conf: float = 0.25,
-        iou: float = 0.7,
+        conf: Conf = 0.25,
+        iou: float | None = None,
         max_det: int = 300,
         classes: Classes = None,
         *,
@@ -121,7 +121,7 @@ class RGBTEngine(ForkAware):
         spec = self.spec
         selection = checked_selection(spec, conf, iou, max_det, classes, agnostic, multi_label, tile, unknown)
         pair = self._pair(rgb, ir)
-        if tile:
+        if tile or selection.class_conf:
             return self.run_batch([pair], selection)[0]
         with self._lock:
             (kept,) = self._open().run([pair], selection)
@@ -132,8 +132,8 @@ class RGBTEngine(ForkAware):
         rgbs: Iterable[Any] | None,
         irs: Iterable[Any] | None = None,
         *,
-        conf: float = 0.25,
-        iou: float = 0.7,
+        conf: Conf = 0.25,
+        iou: float | None = None,
         max_det: int = 300,
         classes: Classes = None,
         agnostic: bool = False,
@@ -155,18 +155,19 @@ class RGBTEngine(ForkAware):
         """For the rest of this package: one batch of checked pairs, each of which may have its own rig."""
         with self._lock:
             pipeline = self._open()
+            wider = selection.before_class_conf()
             if selection.tile:  # lazily, since what a pipeline keeps lasts only until its next call
-                kept: Iterable[Kept] = (run_tiled(pipeline, self.spec, pair, selection) for pair in pairs)
+                kept: Iterable[Kept] = (run_tiled(pipeline, self.spec, pair, wider) for pair in pairs)
             else:
-                kept = pipeline.run(pairs, selection)
-            return [self._task.result(self.spec, own, pair.placement, selection) for pair, own in zip(pairs, kept)]
+                kept = pipeline.run(pairs, wider)
+            return [self._result(own, pair, selection) for pair, own in zip(pairs, kept)]
 
     def stream(
         self,
         pairs: Iterable[Any],
         *,
-        conf: float = 0.25,
-        iou: float = 0.7,
+        conf: Conf = 0.25,
+        iou: float | None = None,
         max_det: int = 300,
         classes: Classes = None,
         agnostic: bool = False,
@@ -201,8 +202,8 @@ class RGBTEngine(ForkAware):
         ir: Any = None,
         repeats: int = 100,
         *,
-        conf: float = 0.25,
-        iou: float = 0.7,
+        conf: Conf = 0.25,
+        iou: float | None = None,
         max_det: int = 300,
         classes: Classes = None,
         agnostic: bool = False,
@@ -273,6 +274,9 @@ class RGBTEngine(ForkAware):
         except InputError as error:
             raise InputError(f"Pair {index}: {error}") from error
 
+    def _result(self, kept: Kept, pair: Pair, selection: Selection) -> Detections:
+        return self._task.result(self.spec, kept.above_class_conf(selection), pair.placement, selection)
+
     def _outputs(self, pair: Pair) -> list[np.ndarray]:
         with self._lock:
             return [output[0] for output in self._open().outputs([pair])]
@@ -282,13 +286,13 @@ class RGBTEngine(ForkAware):
         if selection.tile:
             return self.run_batch([pair], selection).pop
         with self._lock:
-            pending = self._open().submit([pair], selection)
+            pending = self._open().submit([pair], selection.before_class_conf())
 
         def collect() -> Detections:
             with self._lock:
                 self._open()
                 (kept,) = pending()
-                return self._task.result(self.spec, kept, pair.placement, selection)
+                return self._result(kept, pair, selection)
 
         return collect
 

@@ -15,6 +15,7 @@ MAX_CLASSES = 4096
 MAX_BATCH = 256
 MAX_ANCHORS = 1 << 20
 MAX_KEYPOINTS = 256
+NMS_IOU = 0.7
 # "stretch" is linear too, but fills the input and does not pad. "crop" fills it with the middle of the frame.
 ResizeRule = Literal["antialias", "linear", "stretch", "crop"]
 FILLING_RULES = ("stretch", "crop")
@@ -74,6 +75,7 @@ class ModelSpec:
     task: str = "detect"  # which decides the outputs; `tasks.task_of` checks that they agree
     keypoints: Keypoints | None = None  # of a pose model
     postprocess: str = "nms"  # or "top-k", for a head that gives each object once
+    iou: float = NMS_IOU  # of NMS, unless the caller gives one
     train_size: int = 640  # the long side
     frame_size: Size | None = None  # of the training frames, where known
     size: Size | None = None  # of the network's input; None until exported
@@ -132,7 +134,10 @@ class ModelSpec:
 
     def to_dict(self) -> dict[str, Any]:
         rig = self.rig.to_dict() if isinstance(self.rig, Rig) else self.rig
-        return {"version": SPEC_VERSION, **asdict(self), "thermal": self.thermal.to_dict(), "rig": rig}
+        stored = {"version": SPEC_VERSION, **asdict(self), "thermal": self.thermal.to_dict(), "rig": rig}
+        if self.iou == NMS_IOU:
+            del stored["iou"]  # so that release 0.1.0 reads the file too
+        return stored
 
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> "ModelSpec":

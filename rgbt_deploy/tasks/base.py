@@ -10,6 +10,7 @@ from rgbt_deploy.spec.model import Keypoints, ModelSpec, Port
 from rgbt_deploy.spec.sizes import Size
 from rgbt_deploy.tasks.labels import Shape, ShapeReader
 from rgbt_deploy.tasks.results import Detections
+from rgbt_deploy.tasks.rows import FOUND_CLASS, FOUND_SCORE
 from rgbt_deploy.tasks.selection import Selection
 
 Extras = dict[str, np.ndarray]  # outputs other than boxes and scores, by name
@@ -22,6 +23,13 @@ class Kept(NamedTuple):
     rows: np.ndarray  # the detections that NMS left, in the pixels of the placement's camera; see rows.py
     extras: np.ndarray = NOTHING  # for each of those, its column of the predictions in `Task.kept_rows`
     dense: np.ndarray = NOTHING  # the output that `Task.dense_output` names
+
+    def above_class_conf(self, selection: Selection) -> "Kept":
+        if not (selection.class_conf and len(self.rows)):
+            return self
+        least = np.array(selection.class_conf, np.float32)[self.rows[:, FOUND_CLASS].astype(int)]
+        passed = np.flatnonzero(self.rows[:, FOUND_SCORE] > least)[: selection.max_det]
+        return Kept(self.rows[passed], self.extras[passed] if len(self.extras) else self.extras, self.dense)
 
 
 class Matching(NamedTuple):

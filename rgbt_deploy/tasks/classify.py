@@ -44,7 +44,7 @@ class ClassifyTask(Task):
     def result(self, spec: ModelSpec, kept: Kept, placement: Placement, selection: Selection) -> Classification:
         chances = kept.dense
         order = np.argsort(-chances, kind="stable")
-        ids = order[chances[order] > np.float32(selection.conf)]
+        ids = order[(chances > np.array(selection.class_conf or selection.conf, np.float32))[order]]
         if selection.classes is not None:
             ids = ids[np.isin(ids, selection.classes)]
         ids = ids[: selection.max_det]

@@ -25,3 +25,10 @@ def shared_areas(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     a = first[:, None, BOX].astype(float)
     b = second[None, :, BOX].astype(float)
     return (np.minimum(a[..., 2:], b[..., 2:]) - np.maximum(a[..., :2], b[..., :2])).clip(0).prod(2)
+
+
+def box_ious(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """The intersection over union of each box of `first` with each of `second`."""
+    shared = shared_areas(first, second)
+    own, other = ((boxes[:, 2:4].astype(float) - boxes[:, :2]).prod(1) for boxes in (first, second))
+    return shared / np.maximum(own[:, None] + other - shared, 1e-12)

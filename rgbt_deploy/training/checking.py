@@ -14,7 +14,7 @@ from rgbt_deploy.training.settings import Settings, check_names
 
 _CONFIG = ConfigDict(allow_inf_nan=False, coerce_numbers_to_str=True)
 _FIELDS = {each.name: each for each in fields(Settings)}
-_IN_ANY_CASE = ("optimizer", "canvas", "resize", "main", "modality")
+_IN_ANY_CASE = ("optimizer", "canvas", "resize", "main", "modality", "freeze", "unlabelled")
 _THERMAL_TYPES: dict[str, Any] = {each.name: each.type for each in fields(ThermalMapping)}
 
 

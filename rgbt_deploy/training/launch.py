@@ -1,6 +1,6 @@
 """Starting a run from its settings, or resuming one."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +8,7 @@ from rich.console import Console
 from rich.progress import Progress
 
 from rgbt_deploy.data.dataset import FOR_TRAINING, Use, describe, open_dataset
+from rgbt_deploy.data.drafts import agreement_note, with_drafts
 from rgbt_deploy.data.samples import Dataset
 from rgbt_deploy.data.splits import save_split, with_train_and_val
 from rgbt_deploy.errors import DataError, InputError
@@ -47,10 +48,21 @@ def _dataset(
         pair_by=settings.pair_by,
         labels=settings.labels,
         labels_on=settings.labels_on,
+        unlabelled=settings.unlabelled,
         task=task,
         use=use,
     )
     return with_train_and_val(dataset, split, earlier)
+
+
+def _with_drafts(dataset: Dataset, settings: Settings) -> Dataset:
+    if settings.drafts:
+        if dataset.task != "detect":
+            raise InputError(f"Drafts are upright boxes, which cannot teach the task {dataset.task}. Leave out drafts.")
+        dataset = with_drafts(dataset, open_dataset(settings.drafts))
+    if any(sample.draft for sample in dataset.splits["val"]):
+        dataset = replace(dataset, notes=(*dataset.notes, agreement_note(dataset.splits["val"])))
+    return dataset
 
 
 def _splits_used(settings: Settings) -> Use | None:
@@ -96,7 +108,8 @@ def start_run(
             runs.check_unused(folder)
         source, task = starting_weights(settings)
         earlier_split = Path(settings.weights).parent / "split.json" if settings.weights else None
-        dataset = _dataset(settings, settings.split, task, _splits_used(settings), earlier_split)
+        own = _dataset(settings, settings.split, task, _splits_used(settings), earlier_split)
+        dataset = _with_drafts(own, settings)
         if output:
             guard_outputs([folder / name for name in runs.FILES], dataset.inputs())
         console.print(describe(dataset))
@@ -108,7 +121,7 @@ def start_run(
         if worker.rank == 0:
             with runs.claim_folder(output) as folder:
                 runs.write_settings(folder, settings)
-                save_split(dataset, folder / "split.json")
+                save_split(own, folder / "split.json")
                 loop.open_folder(folder)
         return _run(loop, folder, console)
 
@@ -130,6 +143,7 @@ def resume_run(
         if (dataset.class_names, dataset.keypoints) != (model.spec.class_names, model.spec.keypoints):
             changed = "classes" if dataset.keypoints == model.spec.keypoints else "keypoints"
             raise DataError(f"The {changed} of {settings.data} are no longer those of {last}. Start a new run.")
+        dataset = _with_drafts(dataset, settings)
         console.print("\n".join([f"Resuming {folder} after epoch {len(run['history'])}.", *dataset.notes]))
         _check_frames(dataset, model.spec, size)
 

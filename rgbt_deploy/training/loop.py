@@ -28,7 +28,7 @@ from rgbt_deploy.training.losses import loss_for
 from rgbt_deploy.training.norms import adopt_statistics, measure_statistics
 from rgbt_deploy.training.pictures import draw_batch, draw_curves
 from rgbt_deploy.training.settings import Settings
-from rgbt_deploy.training.start import freeze_main
+from rgbt_deploy.training.start import freeze_main, freeze_up_to
 from rgbt_deploy.training.step import Learner
 from rgbt_deploy.training.validate import validate
 from rgbt_deploy.weights.checkpoint import save_model
@@ -63,6 +63,8 @@ class Loop:
             raise InputError(f"batch is {settings.batch}, which {workers} processes cannot share. Pass a multiple.")
         if self.frozen:
             freeze_main(self.model)
+        if settings.freeze:
+            freeze_up_to(self.model, settings.freeze)
         self.model.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.steps = math.ceil(len(samples) / settings.batch)
         self.frames = Frames(samples, spec, size, settings.batch // workers, settings.cache_gb * 1e9)
@@ -192,6 +194,8 @@ class Loop:
             if epoch % every == 0 or epoch == epochs:
                 self._validate(folder, row)
             shown = "  ".join(f"{name} {row[name]:.3f}" for name in columns if name in row)
+            if "ap" in row and any(sample.draft for sample in self.dataset.splits["val"]):
+                shown += " (agreement)"
             say(f"epoch {epoch}/{epochs}  {row['pairs_per_second']:.1f} pairs/s  {shown}")
             if epoch == epochs or perf_counter() - drawn > 3 * _SAVE_EVERY:
                 draw_curves(folder / "curves.png", self.history, names)

@@ -31,12 +31,15 @@ class Settings:
     join: str | None = None  # concat
     pgi: bool | None = None  # false
     p2: bool | None = None  # false
+    freeze: Literal["early", "backbone", "neck"] | None = None  # how far the starting weights stay as they are
     ir_channels: int | None = _number(None, 1, 3)  # 1
 
     data: str | None = None
     pair_by: list[str] | None = None  # two words, or the path of a list of pairs
     labels: str | None = None
     labels_on: str | None = None
+    unlabelled: Literal["skip", "background"] | None = None
+    drafts: str | None = None  # a dataset from `label`, whose pairs are only trained on
     split: str | None = None
     imgsz: int | None = _number(None, 64, MAX_SIDE)  # 640
     tile: bool = False  # whether large frames are also cut into windows of `imgsz`, at full resolution

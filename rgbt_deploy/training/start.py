@@ -7,11 +7,11 @@ from pathlib import Path
 import torch
 
 from rgbt_deploy.data.samples import Dataset
-from rgbt_deploy.errors import ModelFileError
+from rgbt_deploy.errors import InputError, ModelFileError
 from rgbt_deploy.hub import HUB, is_on_hub
 from rgbt_deploy.nn.build import build, parse_name
 from rgbt_deploy.nn.config import ModelConfig
-from rgbt_deploy.nn.fusion import FUSIONS, MCF, Detector
+from rgbt_deploy.nn.fusion import FUSIONS, MCF, PARTS, Detector, Trunk
 from rgbt_deploy.spec.model import Origin
 from rgbt_deploy.spec.rig import as_rig
 from rgbt_deploy.tasks import split_task
@@ -26,6 +26,8 @@ def starting_weights(settings: Settings) -> tuple[Detector | None, str]:
     """The weights that were given, if any, and the task: that of the model's name, or else theirs."""
     if settings.weights and not is_on_hub(settings.weights) and not Path(settings.weights).exists():
         raise ModelFileError(f"There is no {settings.weights}. Pass a checkpoint file, or {HUB}OWNER/REPOSITORY/FILE.")
+    if settings.freeze and not settings.weights:
+        raise InputError("freeze would keep layers at their random start. Pass --weights too, or leave it out.")
     with torch.random.fork_rng(devices=[]):
         source = load_model(settings.weights, modality=settings.modality) if settings.weights else None
     if settings.model and settings.model not in FUSIONS:
@@ -64,6 +66,16 @@ def freeze_main(model: Detector) -> None:
     for name, part in model.named_children():
         if name != "aux":
             part.requires_grad_(False)
+
+
+def freeze_up_to(model: Detector, last: str) -> None:
+    """In every stream. What joins the streams is new, and so is always trained."""
+    parts = {"early": ["stages.0"], "backbone": PARTS[:2], "neck": PARTS}[last]
+    for trunk in model.modules():
+        if isinstance(trunk, Trunk):
+            for name, part in trunk.named_modules():
+                if name in parts:
+                    part.requires_grad_(False)
 
 
 def starting_model(
@@ -112,7 +124,7 @@ def starting_model(
     )
     frame_size = dataset.frame_size(model.spec)
     if settings.tile:
-        checked_selection(model.spec, **Selection(tile=True)._asdict(), unknown={})
+        checked_selection(model.spec, **Selection(tile=True).keywords(), unknown={})
         frame_size = min(frame_size[0], model.spec.train_size), min(frame_size[1], model.spec.train_size)
         say("Large frames are learnt in windows at full resolution. Pass --tile to validate and to predict too.")
     model.spec = replace(model.spec, frame_size=frame_size)

@@ -15,7 +15,7 @@ from rgbt_deploy.training.settings import Settings
 if TYPE_CHECKING:
     from rgbt_deploy.training.launch import Trained
 
-_PATHS = ("data", "weights", "labels", "split", "rig")
+_PATHS = ("data", "drafts", "weights", "labels", "split", "rig")
 
 
 def _absolute(given: dict[str, Any]) -> dict[str, Any]:
@@ -39,12 +39,14 @@ def _resumed_settings(given: dict[str, Any], stored: dict[str, Any], last: Path)
     settings = Settings(**stored)
     for name, value in _over(stored, given).items():
         run_file = name == "weights" and Path(value).parent == last.parent.absolute()
-        if value != getattr(settings, name) and not (run_file or name == "data" or isinstance(value, Rig)):
+        if value != getattr(settings, name) and not (run_file or name in ("data", "drafts") or isinstance(value, Rig)):
             raise InputError(
                 f"{name} is {value!r}, but the run in {last.parent} has {getattr(settings, name)!r}. A run resumes "
                 f"with its own settings; to change them, start a new one with --weights {last}."
             )
-    return replace(settings, data=given.get("data", settings.data))  # the dataset may have moved
+    return replace(
+        settings, **{name: given[name] for name in ("data", "drafts") if name in given}
+    )  # they may have moved
 
 
 def train(

@@ -15,7 +15,9 @@ from rgbt_deploy.nn.config import ModelConfig
 from rgbt_deploy.nn.fusion import Detector
 from rgbt_deploy.spec.model import ModelSpec
 from rgbt_deploy.tasks import task_of
+from rgbt_deploy.weights.both import for_both_sensors
 from rgbt_deploy.weights.foreign.importer import import_checkpoint
+from rgbt_deploy.weights.transfer import SINGLE
 from rgbt_deploy.weights.unpickle import MAX_UNPACKED_BYTES, Unsupported, read_archive
 
 FORMAT = "rgbt-deploy"
@@ -53,10 +55,15 @@ def load_model(path: PathLike, *, modality: str | None = None) -> Detector:
     """A float32 model in eval mode, from our checkpoint, the paper's or a plain Ultralytics one.
 
     A foreign three-channel checkpoint does not say which camera it was trained on. It is taken as visible unless
-    `modality` is "ir".
+    `modality` is "ir". With "both", any single-sensor checkpoint looks at each frame.
     """
-    if modality not in (None, "rgb", "ir"):
-        raise InputError(f"modality is {modality!r}. Pass 'rgb' or 'ir'.")
+    if modality not in (None, "rgb", "ir", "both"):
+        raise InputError(f"modality is {modality!r}. Pass 'rgb', 'ir' or 'both'.")
+    if modality == "both":
+        single = load_model(path)
+        if single.config.fusion not in SINGLE:
+            raise InputError(f"{path} is a {single.spec.model}, which reads both sensors already. Leave out modality.")
+        return for_both_sensors(single).eval()
     data = read_limited(model_file(path), Limit(MAX_UNPACKED_BYTES, "a checkpoint", ModelFileError))
     try:
         checkpoint = read_archive(data)

@@ -144,6 +144,7 @@ def _copy_corner(mine: nn.Module, other: nn.Module) -> None:
 
 def _probe(model: Detector) -> None:
     picture = torch.rand(1, 1, *_PROBE, dtype=torch.float64, generator=torch.Generator().manual_seed(0))
+    picture = picture.to(next(model.parameters()).dtype)
     # Behind ReLU, all the features that the picture fails to excite would look the same.
     relus = [layer for layer in model.modules() if isinstance(layer, nn.ReLU | nn.ReLU6 | nn.Hardswish)]
     hooks = [layer.register_forward_pre_hook(lambda _, inputs: nn.functional.softplus(*inputs)) for layer in relus]
@@ -183,6 +184,27 @@ def _open_join(model: Detector) -> list[nn.Module]:
     join.bn.get_buffer("running_mean").fill_(_LINEAR)
     join.bn.get_buffer("running_var").fill_(1 - join.bn.eps)
     return [join.conv, *(layer.conv for layer in last.values())]
+
+
+@torch.no_grad()
+def read_black_hot(model: Detector) -> None:
+    """Make the thermal stream's first filters see 1 - x. Photographs teach that people are darker than the ground."""
+    stems: list[Conv] = []
+
+    def note(layer: Conv, inputs: tuple[Tensor]) -> None:
+        if inputs[0].shape[1:] == (model.config.ir_channels, *_PROBE):
+            stems.append(layer)
+
+    stream = model.get_submodule("ir")
+    hooks = [layer.register_forward_pre_hook(note) for layer in stream.modules() if isinstance(layer, Conv)]
+    training = model.training
+    _probe(model.eval())
+    model.train(training)
+    for hook in hooks:
+        hook.remove()
+    for stem in stems:
+        stem.bn.get_buffer("running_mean").sub_(stem.conv.weight.sum((1, 2, 3)))
+        stem.conv.weight.neg_()
 
 
 def _stem(weight: Tensor, inputs: list[int]) -> Tensor:

@@ -54,7 +54,7 @@ def mismatch(source: SourceGraph, placement: Placement, selection: Selection) ->
 
     # A trained model finds nothing in the scene. So the threshold is set to let as many pass as NMS is sure to settle.
     best = np.sort(outputs["predictions"][4:].max(0))[::-1]
-    few = selection._replace(conf=float(best[min(ROUNDS, len(best) - 1)]))
+    few = selection._replace(conf=float(best[min(ROUNDS, len(best) - 1)]), class_conf=())
     outputs = _run(end_to_end_graph(source, placement, few), frames, batch)
     rows = suppress(outputs["predictions"], few)
     rows[:, BOX] = placement.to_camera(rows[:, BOX])

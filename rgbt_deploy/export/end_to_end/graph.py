@@ -55,7 +55,7 @@ def end_to_end_graph(source: SourceGraph, placement: Placement, selection: Selec
     constants = [*before.constants, *graph.initializer, *after.constants]
     graph.CopyFrom(helper.make_graph(nodes, graph.name, inputs, outputs, constants))
 
-    settings = {"version": END_TO_END_VERSION, "spec": spec.to_dict(), "selection": selection._asdict()}
+    settings = {"version": END_TO_END_VERSION, "spec": spec.to_dict(), "selection": selection.keywords()}
     settings["frames"] = {"rgb": placement.rgb_size, "ir": placement.ir_size}
     helper.set_model_props(
         model, {ONNX_KEY: json.dumps({END_TO_END_KEY: settings}), "class_names": "\n".join(spec.class_names)}

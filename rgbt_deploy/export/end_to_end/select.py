@@ -98,6 +98,9 @@ def add_outputs(add: Nodes, predictions: str, spec: ModelSpec, placement: Placem
     kept = add.cast(add("Greater", scores, float(selection.conf)), np.float32)
     if selection.iou < 1:
         kept = _kept(add, corners, class_ids, kept, count, selection)
+    if selection.class_conf:
+        least = add("Gather", np.array(selection.class_conf), add.cast(class_ids, np.int64))
+        kept = add("Mul", kept, add.cast(add("Greater", scores, least), np.float32))
 
     # The kept ones come to the front, in the order that they have.
     rows = min(selection.max_det, count)

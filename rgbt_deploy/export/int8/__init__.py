@@ -99,6 +99,8 @@ def quantise(
         measure = (
             f"AP on {len(held)} labelled pairs" if labelled else f"AP50 against the float model on {len(held)} pairs"
         )
+        if labelled and any(sample.draft for sample in held):
+            measure = f"agreement, as AP, on {len(held)} pairs with model-made labels"
         if baseline < _LEAST_AP:
             raise ExportError(
                 f"The float model finds next to nothing in {dataset.root} ({measure}: {baseline:.4f}), so what INT8 "

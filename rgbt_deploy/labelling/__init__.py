@@ -1,0 +1,1 @@
+"""From recordings and a detector to a dataset with draft labels."""

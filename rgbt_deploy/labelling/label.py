@@ -1,0 +1,183 @@
+"""`label`: from two recordings and a detector to a dataset that `train` opens."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass, field, fields
+from numbers import Integral, Real
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from rgbt_deploy.data.classes import match_classes
+from rgbt_deploy.errors import InputError
+from rgbt_deploy.files import PathLike, guard_outputs
+from rgbt_deploy.frames.images import encode_image
+from rgbt_deploy.frames.pair import PairMaker
+from rgbt_deploy.labelling.choosing import Chooser
+from rgbt_deploy.labelling.folder import UNSURE, DraftFolder, Encoded
+from rgbt_deploy.labelling.teacher import Teacher
+from rgbt_deploy.prediction.camera import MAX_REFUSED
+from rgbt_deploy.prediction.detection import source_for
+from rgbt_deploy.prediction.loop import stop_on_signals
+from rgbt_deploy.runtime.engine import RGBTEngine
+from rgbt_deploy.sources.address import SourceName
+from rgbt_deploy.sources.base import FramePair, PairedSource, SourceOptions
+from rgbt_deploy.tasks import task_of
+from rgbt_deploy.tasks.rows import BOX, FOUND_CLASS, FOUND_SCORE, LABEL_CLASS, box_ious, is_region
+from rgbt_deploy.tasks.selection import Classes, class_ids
+from rgbt_deploy.typos import refuse_unknown
+
+CONF = 0.3
+DOUBT = 0.1
+_SAME_OBJECT = 0.5  # the IoU above which the weaker of two boxes adds nothing
+_ENGINE_OPTIONS = ("device", "backend", "rig", "thermal", "imgsz", "modality")
+_SOURCE_OPTIONS = tuple(option.name for option in fields(SourceOptions) if option.name != "allow_missing")
+
+
+@dataclass
+class Drafted:
+    data: Path  # the data.yaml
+    pairs: int = 0  # that got drafts in this call
+    boxes: Counter[str] = field(default_factory=Counter)  # in those, by class; doubtful ones are "unsure"
+    duplicates: int = 0  # pairs that were left out as too like another
+    edited: int = 0  # pairs whose labels someone had changed, and which were left as they are
+    review: list[str] = field(default_factory=list)  # the names of all drafts, the most doubtful first
+    notes: list[str] = field(default_factory=list)
+
+
+def draft_labels(guesses: np.ndarray, conf: float, doubt: float) -> np.ndarray:
+    """From detections, best first, to labels: objects from `conf` up, and ignore regions from `doubt` up."""
+    sides = guesses[:, 2:4] - guesses[:, :2]
+    guesses = guesses[(guesses[:, FOUND_SCORE] >= doubt) & (sides.min(1) >= 1)]
+    classes = guesses[:, FOUND_CLASS]
+    repeats = (box_ious(guesses, guesses) > _SAME_OBJECT) & (classes[:, None] == classes)
+    kept: list[int] = []
+    for index in range(len(guesses)):
+        if not repeats[index, kept].any():
+            kept.append(index)
+    return np.column_stack([guesses[:, BOX], classes, guesses[:, FOUND_SCORE] < conf])[kept]
+
+
+def _check_numbers(every: float, conf: float, doubt: float, limit: int | None) -> None:
+    if not (isinstance(every, Real) and every >= 0):
+        raise InputError(f"every is {every!r}. Pass seconds, or 0 for every pair.")
+    if not (isinstance(conf, Real) and isinstance(doubt, Real) and 0 < doubt <= conf <= 1):
+        raise InputError(f"conf is {conf!r} and doubt is {doubt!r}. Pass fractions up to 1, with doubt the lower.")
+    if not (limit is None or (isinstance(limit, Integral) and limit > 0)):
+        raise InputError(f"limit is {limit!r}. Pass a number of pairs, from 1.")
+
+
+def _wanted_classes(engine: RGBTEngine, classes: Classes, folder: DraftFolder) -> list[int]:
+    """By default those of the dataset that is there, or else all of the model's."""
+    if not task_of(engine.spec).has_boxes:
+        raise InputError(f"{engine.spec.model} finds no objects, so it cannot draft boxes. Pass a detector.")
+    if classes is not None and (chosen := class_ids(classes, engine.class_names)):
+        return list(dict.fromkeys(chosen))
+    if folder.names:
+        return [found for found in match_classes(folder.names, engine.class_names) if found is not None]
+    return [index for index, name in enumerate(engine.class_names) if name != UNSURE]
+
+
+def _encoded(frames: FramePair, source: PairedSource) -> tuple[Encoded, Encoded]:
+    """The thermal frame loses nothing. The visible one keeps its file, if it has one to itself."""
+    assert frames.bgr is not None and frames.ir is not None
+    suffix = ".tiff" if frames.ir.dtype.kind == "f" else ".png"
+    thermal = encode_image(frames.ir, suffix), suffix
+    if frames.files and source.options.rgb_crop is None:
+        return (frames.files["rgb"].read_bytes(), frames.files["rgb"].suffix), thermal
+    return (encode_image(frames.bgr, ".jpg"), ".jpg"), thermal
+
+
+def _stem(frames: FramePair, source: PairedSource) -> str:
+    """In one folder, which is what labelling tools take. A time is in milliseconds."""
+    if frames.name:
+        return "_".join(frames.name.with_suffix("").parts)
+    return f"{source.stem}_{round(max(frames.time or 0, 0) * 1000):08d}"
+
+
+def _whole_pairs(source: PairedSource, maker: PairMaker, pairs: Iterable[FramePair]) -> Iterator[FramePair]:
+    """Those that fit the rig. A camera may give a few frames of another size as it starts."""
+    refused = 0
+    for frames in pairs:
+        try:
+            maker.make(frames.bgr, frames.ir)
+        except InputError as error:
+            refused += 1
+            if not source.live or refused > MAX_REFUSED:
+                raise InputError(f"{frames.name or _stem(frames, source)}: {error}") from error
+        else:
+            refused = 0
+            yield frames
+
+
+def label(
+    weights: PathLike,
+    rgb: SourceName,
+    ir: SourceName,
+    output: PathLike,
+    *,
+    classes: Classes = None,
+    every: float = 1.0,
+    conf: float = CONF,
+    doubt: float = DOUBT,
+    limit: int | None = None,
+    progress: bool = False,
+    **options: Any,
+) -> Drafted:
+    """Write pairs of two videos, folders or cameras to the dataset `output`, with drafts. See docs/labelling.md.
+
+    every: the seconds between pairs of videos and cameras.
+    conf, doubt: a box is an object from the score `conf` up, and an ignore region from `doubt` up to that.
+    limit: stop after so many pairs. Ctrl-C also stops, and keeps what was written.
+    options: those of RGBTEngine, such as rig, thermal and imgsz, and of `open_source`.
+    """
+    from rich.progress import track
+
+    refuse_unknown(options, [*(label.__kwdefaults__ or ()), *_ENGINE_OPTIONS, *_SOURCE_OPTIONS])
+    _check_numbers(every, conf, doubt, limit)
+    engine_options = {name: options.pop(name) for name in _ENGINE_OPTIONS if name in options}
+    if engine_options.get("modality") == "both":  # the teacher shows such a model each frame, and more
+        del engine_options["modality"]
+    folder = DraftFolder(Path(output))
+    drafted = Drafted(folder.data)
+
+    with ExitStack() as stack:
+        engine = stack.enter_context(RGBTEngine(weights, **engine_options))
+        wanted = _wanted_classes(engine, classes, folder)
+        class_names = [engine.class_names[index] for index in wanted]
+        folder.check(engine.spec, class_names)
+        teacher = Teacher(engine, wanted)
+        chooser = Chooser(teacher.spec, every)
+        source = stack.enter_context(source_for(engine, rgb, ir, allow_missing=False, **options))
+        guard_outputs([folder.visible / "any.jpg", folder.thermal / "any.png"], source.inputs())
+        stack.enter_context(stop_on_signals([source]))
+
+        pairs: Iterable[FramePair] = track(source, "Labelling", source.length, transient=True) if progress else source
+        due = (frames for frames in pairs if chooser.is_due(frames.time))
+        for frames in _whole_pairs(source, PairMaker(teacher.spec), due):
+            visible, thermal = frames.bgr, frames.ir
+            assert visible is not None and thermal is not None
+            if not chooser.is_new(visible, thermal):
+                drafted.duplicates += 1
+                continue
+            labels = draft_labels(teacher.guess(visible, thermal), conf, doubt)
+            folder.create(engine.spec, class_names, engine.path.name)
+            name = folder.store(_stem(frames, source), *_encoded(frames, source))
+            if folder.is_edited(name):
+                drafted.edited += 1
+                continue
+            numbers = dict(zip(wanted, match_classes(class_names, folder.names)))
+            labels[:, LABEL_CLASS] = [numbers[int(index)] for index in labels[:, LABEL_CLASS]]
+            folder.write_draft(name, labels, (visible.shape[0], visible.shape[1]))
+            drafted.pairs += 1
+            drafted.boxes.update(UNSURE if is_region(row) else folder.names[int(row[LABEL_CLASS])] for row in labels)
+            if drafted.pairs == limit:
+                break
+
+    if not folder.names:
+        raise InputError("The sources gave no pair, so nothing was written. Check that their times overlap.")
+    drafted.review = folder.write_review()
+    drafted.notes = list(source.notes)
+    return drafted
