@@ -63,7 +63,7 @@ def test_validation_can_keep_to_some_classes(engine, data):
     assert cars.classes == {"car": whole.classes["car"]} and len(whole.classes) > 1
 
 
-@pytest.mark.parametrize("command", ["predict", "val", "bench"])
+@pytest.mark.parametrize("command", ["predict", "val", "bench", "label"])
 def test_commands_group_the_same_engine_flags(command, capsys):
     assert run_command(command, "--help") == 0
     section = capsys.readouterr().out.partition("\nEngine:\n")[2].partition("\n\n")[0]

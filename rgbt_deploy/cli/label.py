@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 
 def report(drafted: "Drafted") -> str:
-    boxes = ", ".join(f"{count:,} {name}" for name, count in drafted.boxes.most_common())
+    boxes = ", ".join(f"{count:,} {name}" for name, count in drafted.boxes.items())
     lines = [f"Model-labelled {drafted.pairs:,} pairs: {boxes or 'no boxes'}."]
     if drafted.duplicates:
         lines.append(f"Left out {drafted.duplicates:,} pairs that are nearly the same as another.")

@@ -41,7 +41,8 @@ class SizeReader:
             if header := self._header(start + file.read()):
                 return header
         with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as whole:
-            return read_header(whole)
+            file.seek(0)
+            return read_header(whole, file)
 
     def size(self, path: str) -> Size:
         """Height and width, upright as `read_image` gives them."""

@@ -5,7 +5,7 @@ import math
 import mmap
 import re
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import IO, Any, NamedTuple
 
 from rgbt_deploy.spec.sizes import Size
 
@@ -94,13 +94,13 @@ def _parse(file: Any, kind: str) -> Header:
     return Header((image.height, image.width), exif.get(_ORIENTATION, 1), length, "uint16" if wide else "uint8")
 
 
-def read_header(data: bytes | mmap.mmap) -> Header | None:
-    """None if it is no image that we read, or if it is cut off or its header is damaged."""
+def read_header(data: bytes | mmap.mmap, file: IO[bytes] | None = None) -> Header | None:
+    """None if it is no image that we read, or is cut off or damaged. Pillow cannot read a map without `file`."""
     kind = image_format(data[:16])
     if kind is None:
         return None
     try:
-        header = _parse(io.BytesIO(data) if isinstance(data, bytes) else data, kind)
+        header = _parse(file or io.BytesIO(data), kind)
     except Exception:  # on damaged data, each of Pillow's parsers raises what it likes
         return None
     return header if is_whole(data, header) else None

@@ -14,7 +14,6 @@ from rgbt_deploy.files import write_bytes
 from rgbt_deploy.frames.names import natural_order
 from rgbt_deploy.spec.model import ModelSpec
 from rgbt_deploy.spec.rig import Rig, as_rig
-from rgbt_deploy.spec.sizes import Size
 from rgbt_deploy.tasks.rows import BOX, LABEL_CLASS, is_region
 
 UNSURE = "unsure"  # the class of a doubtful box, which data.yaml makes an ignore region
@@ -29,16 +28,14 @@ class DraftFolder:
         self.thermal = root / "images/infrared"
         self.labels = root / "labels/visible"
         self.drafts = root / "drafts"
-        self.review = root / "review.txt"
+        self.review_order: list[str] = []
         self._config = read_config(self.data) if self.data.is_file() else None
         self.names = list(self._config.names or ()) if self._config else []  # empty until the dataset is made
 
         is_ours = self._config and self._config.model_labels and UNSURE in self.names
-        if not is_ours and root.exists() and (root.is_file() or self._config or any(self._other_files())):
+        files = (path for path in root.rglob("*") if path.is_file() and not path.name.startswith("."))
+        if not is_ours and (root.is_file() or any(files)):
             raise InputError(f"{root} holds files that rgbt-label did not write. Pass a new or empty folder as output.")
-
-    def _other_files(self) -> list[Path]:
-        return [path for path in self.root.rglob("*") if path.is_file() and not path.name.startswith(".")]
 
     def check(self, spec: ModelSpec, class_names: Sequence[str]) -> None:
         """Refuse to add what would not fit the pairs that are there."""
@@ -105,23 +102,28 @@ class DraftFolder:
         known = any((folder / f"{name}.txt").exists() for folder in (self.labels, self.drafts))
         return known and self._draft(name) is None
 
-    def write_draft(self, name: str, labels: np.ndarray, size: Size) -> None:
-        """`labels` are rows with this dataset's classes, in a visible frame of this size."""
-        classes = np.where(is_region(labels), self.names.index(UNSURE), labels[:, LABEL_CLASS]).astype(int)
+    def write_draft(self, name: str, labels: np.ndarray, class_names: Sequence[str], size: Sequence[int]) -> list[str]:
+        """Returns each box's class. `labels` are rows with ids of `class_names`, in a visible frame of this size."""
+        names = [UNSURE if is_region(row) else class_names[int(row[LABEL_CLASS])] for row in labels]
+        numbers = dict(zip(dict.fromkeys(names), match_classes(list(dict.fromkeys(names)), self.names)))
+        height, width = size
         lines = []
-        for class_id, (x1, y1, x2, y2) in zip(classes, labels[:, BOX] / (size[::-1] * 2)):
-            lines.append(f"{class_id} {(x1 + x2) / 2:.6f} {(y1 + y2) / 2:.6f} {x2 - x1:.6f} {y2 - y1:.6f}\n")
+        for own, (x1, y1, x2, y2) in zip(names, labels[:, BOX] / (width, height, width, height)):
+            lines.append(f"{numbers[own]} {(x1 + x2) / 2:.6f} {(y1 + y2) / 2:.6f} {x2 - x1:.6f} {y2 - y1:.6f}\n")
         for folder in (self.drafts, self.labels):
             write_bytes(folder / f"{name}.txt", "".join(lines).encode())
+        return names
 
-    def write_review(self) -> list[str]:
+    def write_review(self) -> None:
         """List the pairs that are still drafts, those with the most doubtful boxes first."""
+        if not self.names:
+            return
         unsure = f"{self.names.index(UNSURE)} ".encode()
         worth = {}
         for file in sorted(self.drafts.glob("*.txt"), key=lambda file: natural_order(file.name)):
             if (text := self._draft(file.stem)) is not None:
                 lines = text.splitlines()
                 worth[file.stem] = sum(line.startswith(unsure) for line in lines), len(lines)
-        names = sorted(worth, key=lambda name: worth[name], reverse=True)
-        write_bytes(self.review, "".join(f"{name}\n" for name in names).encode(errors="surrogateescape"))
-        return names
+        self.review_order = sorted(worth, key=lambda name: worth[name], reverse=True)
+        listed = "".join(f"{name}\n" for name in self.review_order)
+        write_bytes(self.root / "review.txt", listed.encode(errors="surrogateescape"))

@@ -1,9 +1,9 @@
 """`label`: from two recordings and a detector to a dataset that `train` opens."""
 
+import signal
 from collections import Counter
-from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, fields
 from numbers import Integral, Real
 from pathlib import Path
 from typing import Any
@@ -14,18 +14,16 @@ from rgbt_deploy.data.classes import match_classes
 from rgbt_deploy.errors import InputError
 from rgbt_deploy.files import PathLike, guard_outputs
 from rgbt_deploy.frames.images import encode_image
-from rgbt_deploy.frames.pair import PairMaker
 from rgbt_deploy.labelling.choosing import Chooser
 from rgbt_deploy.labelling.folder import UNSURE, DraftFolder, Encoded
 from rgbt_deploy.labelling.teacher import Teacher
-from rgbt_deploy.prediction.camera import MAX_REFUSED
 from rgbt_deploy.prediction.detection import source_for
 from rgbt_deploy.prediction.loop import stop_on_signals
 from rgbt_deploy.runtime.engine import RGBTEngine
 from rgbt_deploy.sources.address import SourceName
 from rgbt_deploy.sources.base import FramePair, PairedSource, SourceOptions
 from rgbt_deploy.tasks import task_of
-from rgbt_deploy.tasks.rows import BOX, FOUND_CLASS, FOUND_SCORE, LABEL_CLASS, box_ious, is_region
+from rgbt_deploy.tasks.rows import BOX, FOUND_CLASS, FOUND_SCORE, box_ious
 from rgbt_deploy.tasks.selection import Classes, class_ids
 from rgbt_deploy.typos import refuse_unknown
 
@@ -36,15 +34,14 @@ _ENGINE_OPTIONS = ("device", "backend", "rig", "thermal", "imgsz", "modality")
 _SOURCE_OPTIONS = tuple(option.name for option in fields(SourceOptions) if option.name != "allow_missing")
 
 
-@dataclass
+@dataclass(frozen=True)
 class Drafted:
     data: Path  # the data.yaml
-    pairs: int = 0  # that got drafts in this call
-    boxes: Counter[str] = field(default_factory=Counter)  # in those, by class; doubtful ones are "unsure"
-    duplicates: int = 0  # pairs that were left out as too like another
-    edited: int = 0  # pairs whose labels someone had changed, and which were left as they are
-    review: list[str] = field(default_factory=list)  # the names of all drafts, the most doubtful first
-    notes: list[str] = field(default_factory=list)
+    pairs: int  # that got drafts in this call
+    boxes: dict[str, int]  # in those, by class; doubtful ones are "unsure"
+    duplicates: int  # pairs that were left out as too like another
+    edited: int  # pairs whose labels someone had changed, and which were left as they are
+    review: list[str]  # the names of all the dataset's drafts, the most doubtful first
 
 
 def draft_labels(guesses: np.ndarray, conf: float, doubt: float) -> np.ndarray:
@@ -97,21 +94,6 @@ def _stem(frames: FramePair, source: PairedSource) -> str:
     return f"{source.stem}_{round(max(frames.time or 0, 0) * 1000):08d}"
 
 
-def _whole_pairs(source: PairedSource, maker: PairMaker, pairs: Iterable[FramePair]) -> Iterator[FramePair]:
-    """Those that fit the rig. A camera may give a few frames of another size as it starts."""
-    refused = 0
-    for frames in pairs:
-        try:
-            maker.make(frames.bgr, frames.ir)
-        except InputError as error:
-            refused += 1
-            if not source.live or refused > MAX_REFUSED:
-                raise InputError(f"{frames.name or _stem(frames, source)}: {error}") from error
-        else:
-            refused = 0
-            yield frames
-
-
 def label(
     weights: PathLike,
     rgb: SourceName,
@@ -141,7 +123,8 @@ def label(
     if engine_options.get("modality") == "both":  # the teacher shows such a model each frame, and more
         del engine_options["modality"]
     folder = DraftFolder(Path(output))
-    drafted = Drafted(folder.data)
+    boxes = Counter[str]()
+    written = edited = 0
 
     with ExitStack() as stack:
         engine = stack.enter_context(RGBTEngine(weights, **engine_options))
@@ -152,32 +135,24 @@ def label(
         chooser = Chooser(teacher.spec, every)
         source = stack.enter_context(source_for(engine, rgb, ir, allow_missing=False, **options))
         guard_outputs([folder.visible / "any.jpg", folder.thermal / "any.png"], source.inputs())
-        stack.enter_context(stop_on_signals([source]))
+        signals = stack.enter_context(stop_on_signals([source]))
+        stack.callback(folder.write_review)
 
-        pairs: Iterable[FramePair] = track(source, "Labelling", source.length, transient=True) if progress else source
-        due = (frames for frames in pairs if chooser.is_due(frames.time))
-        for frames in _whole_pairs(source, PairMaker(teacher.spec), due):
-            visible, thermal = frames.bgr, frames.ir
-            assert visible is not None and thermal is not None
-            if not chooser.is_new(visible, thermal):
-                drafted.duplicates += 1
-                continue
-            labels = draft_labels(teacher.guess(visible, thermal), conf, doubt)
+        pairs = track(source, "Labelling", source.length, transient=True) if progress else source
+        for frames, visible, thermal in chooser.chosen(pairs, source.live):
             folder.create(engine.spec, class_names, engine.path.name)
             name = folder.store(_stem(frames, source), *_encoded(frames, source))
             if folder.is_edited(name):
-                drafted.edited += 1
+                edited += 1
                 continue
-            numbers = dict(zip(wanted, match_classes(class_names, folder.names)))
-            labels[:, LABEL_CLASS] = [numbers[int(index)] for index in labels[:, LABEL_CLASS]]
-            folder.write_draft(name, labels, (visible.shape[0], visible.shape[1]))
-            drafted.pairs += 1
-            drafted.boxes.update(UNSURE if is_region(row) else folder.names[int(row[LABEL_CLASS])] for row in labels)
-            if drafted.pairs == limit:
+            labels = draft_labels(teacher.guess(visible, thermal), conf, doubt)
+            boxes.update(folder.write_draft(name, labels, engine.class_names, visible.shape[:2]))
+            written += 1
+            if written == limit:
                 break
 
+    if signals and not source.live:  # for a camera that is the usual end
+        signal.raise_signal(signals[0])
     if not folder.names:
         raise InputError("The sources gave no pair, so nothing was written. Check that their times overlap.")
-    drafted.review = folder.write_review()
-    drafted.notes = list(source.notes)
-    return drafted
+    return Drafted(folder.data, written, dict(boxes.most_common()), chooser.duplicates, edited, folder.review_order)

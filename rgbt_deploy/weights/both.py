@@ -15,7 +15,7 @@ _POOLED_IOU = 0.6  # two sensors' boxes of one object differ more than one senso
 def for_both_sensors(source: Detector) -> Detector:
     """A copy of the network for each frame. Their boxes meet in NMS; a head without anchors reads their mean."""
     pools = task_of(source.spec).has_boxes and not isinstance(source.head, QueryHead)
-    config = replace(source.config, fusion="score" if pools else "late")
+    config = replace(source.config, fusion="score" if pools else "late", layers={})
     with torch.random.fork_rng(devices=[]):
         model, _ = transfer(source, config, source.spec.class_names)
     if source.config.fusion == "rgb":

@@ -204,3 +204,10 @@ def test_one_recording_is_split_in_blocks_of_neighbours(tmp_path):
 def test_datasets_and_evaluation_load_no_torch():
     code = "import sys, rgbt_deploy as r, rgbt_deploy.cli.demo; r.train, r.evaluate; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+@pytest.mark.parametrize("dtype", [np.uint16, np.float32])
+def test_a_tiff_whose_tags_follow_a_large_picture_opens(tmp_path, dtype):
+    counts = np.random.default_rng(0).integers(7000, 9000, (48, 64)).astype(dtype)
+    write(tmp_path, {"rgb/1.png": None, "ir/1.tiff": counts, "labels/1.txt": BOX})
+    assert np.array_equal(open_dataset(tmp_path).samples[0].frames()[1], counts)

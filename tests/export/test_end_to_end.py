@@ -66,7 +66,7 @@ def test_real_pairs_give_the_engines_boxes(trained, tmp_path, rig):
     ("spec", "sizes", "options"),
     [
         ({}, [(96, 128)] * 2, {"agnostic": True, "iou": 0.3, "max_det": 400}),
-        ({"resize": "antialias"}, [(288, 384), (250, 333)], {"classes": [1, 2]}),
+        ({"resize": "antialias"}, [(288, 384), (250, 333)], {"classes": [1, 2], "conf": {"bicycle": 0.2, "car": 1}}),
         ({"resize": "linear"}, [(100, 250), (40, 100)], {"thermal": {"invert": True}, "dynamic": True}),
         ({"canvas": "thermal"}, [(192, 256), (96, 128)], {"thermal": {"mode": "fixed", "low": 7000, "high": 8020}}),
         ({"canvas": "overlap", "rig": RIG}, [(480, 640), (240, 320)], {"batch": 2}),
@@ -80,7 +80,7 @@ def test_real_pairs_give_the_engines_boxes(trained, tmp_path, rig):
 def test_each_way_of_preparing_and_selecting(checkpoint, tmp_path, spec, sizes, options):
     model = load_model(checkpoint)
     model.spec = replace(model.spec, **spec)
-    selection = {name: options[name] for name in options.keys() & {"agnostic", "iou", "max_det", "classes"}}
+    selection = {name: options[name] for name in options.keys() & {"conf", "agnostic", "iou", "max_det", "classes"}}
     settings = {name: options[name] for name in options.keys() - selection.keys()}
     plain = export(model, format="onnx", imgsz=(96, 128), output=tmp_path, **settings).files["onnx"]
     whole = export(plain, end_to_end=True, rgb_size=sizes[0], ir_size=sizes[1], **selection)

@@ -85,6 +85,25 @@ def test_classes_are_chosen_by_id_or_name(engine):
         assert set(engine.infer(RGB, IR, classes=classes).labels) == {"car"}
 
 
+def test_each_class_may_have_its_own_conf(engine):
+    every = engine.infer(RGB, IR, conf=0.1, max_det=1000).to_list()
+    medians = {
+        name: np.median([item["score"] for item in every if item["label"] == name]) for name in ("person", "car")
+    }
+    conf = {name: median + 1e-4 for name, median in medians.items()}
+    expected = [item for item in every if item["score"] > conf.get(item["label"], 0.25)]
+    assert 0 < len(expected) < len(every)
+    assert engine.infer(RGB, IR, conf=conf).to_list() == expected
+    assert next(engine.stream([(RGB, IR)], conf={0: conf["person"], 2: conf["car"]})).to_list() == expected
+
+    others = [item for item in every if item["label"] != every[0]["label"]]
+    without_best = {name: 1 if name == every[0]["label"] else 0.1 for name in engine.class_names}
+    assert engine.infer(RGB, IR, conf=without_best, max_det=1).to_list() == others[:1]
+    for wrong, message in (({"cat": 0.5}, "conf has 'cat'"), ({"car": 50}, "conf of car is 50")):
+        with pytest.raises(InputError, match=message):
+            engine.infer(RGB, IR, conf=wrong)
+
+
 def test_boxes_map_back_on_frames_of_other_sizes_and_shapes(trained):
     engine, rgb, ir = trained
     expected = engine.infer(rgb, ir)
