@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 def report(drafted: "Drafted") -> str:
     boxes = ", ".join(f"{count:,} {name}" for name, count in drafted.boxes.items())
     lines = [f"Model-labelled {drafted.pairs:,} pairs: {boxes or 'no boxes'}."]
+    lines += [f"{name} stands for {', '.join(own)}." for name, own in drafted.classes.items() if len(own) > 1]
     if drafted.duplicates:
         lines.append(f"Left out {drafted.duplicates:,} pairs that are nearly the same as another.")
     if drafted.edited:
@@ -31,7 +32,9 @@ def command(
     rgb: Annotated[str, Option(help=RGB_HELP)],
     ir: Annotated[str, Option(help=IR_HELP)],
     output: Annotated[Path, Option(help="The dataset's folder: a new one, or one to add to.")],
-    classes: Annotated[list[str] | None, Option(help="Draft only these class names or numbers.")] = None,
+    classes: Annotated[
+        list[str] | None, Option(help="Draft only these classes. vehicle=car+truck joins several.")
+    ] = None,
     every: Annotated[float, Option(help="Seconds between the pairs that are taken from videos and cameras.")] = 1.0,
     conf: Annotated[float, Option(help="The lowest score of an object.")] = 0.3,
     doubt: Annotated[float, Option(help="From this score up to --conf, a box is an ignore region.")] = 0.1,

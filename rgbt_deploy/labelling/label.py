@@ -10,12 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from rgbt_deploy.data.classes import match_classes
 from rgbt_deploy.errors import InputError
 from rgbt_deploy.files import PathLike, guard_outputs
 from rgbt_deploy.frames.images import encode_image
 from rgbt_deploy.labelling.choosing import Chooser
-from rgbt_deploy.labelling.folder import UNSURE, DraftFolder, Encoded
+from rgbt_deploy.labelling.classes import class_groups
+from rgbt_deploy.labelling.folder import DraftFolder, Encoded
 from rgbt_deploy.labelling.teacher import Teacher
 from rgbt_deploy.prediction.detection import source_for
 from rgbt_deploy.prediction.loop import stop_on_signals
@@ -24,7 +24,7 @@ from rgbt_deploy.sources.address import SourceName
 from rgbt_deploy.sources.base import FramePair, PairedSource, SourceOptions
 from rgbt_deploy.tasks import task_of
 from rgbt_deploy.tasks.rows import BOX, FOUND_CLASS, FOUND_SCORE, box_ious
-from rgbt_deploy.tasks.selection import Classes, class_ids
+from rgbt_deploy.tasks.selection import Classes
 from rgbt_deploy.typos import refuse_unknown
 
 CONF = 0.3
@@ -37,6 +37,7 @@ _SOURCE_OPTIONS = tuple(option.name for option in fields(SourceOptions) if optio
 @dataclass(frozen=True)
 class Drafted:
     data: Path  # the data.yaml
+    classes: dict[str, list[str]]  # each of the dataset's, with the model's that it stands for
     pairs: int  # that got drafts in this call
     boxes: dict[str, int]  # in those, by class; doubtful ones are "unsure"
     duplicates: int  # pairs that were left out as too like another
@@ -64,17 +65,6 @@ def _check_numbers(every: float, conf: float, doubt: float, limit: int | None) -
         raise InputError(f"conf is {conf!r} and doubt is {doubt!r}. Pass fractions up to 1, with doubt the lower.")
     if not (limit is None or (isinstance(limit, Integral) and limit > 0)):
         raise InputError(f"limit is {limit!r}. Pass a number of pairs, from 1.")
-
-
-def _wanted_classes(engine: RGBTEngine, classes: Classes, folder: DraftFolder) -> list[int]:
-    """By default those of the dataset that is there, or else all of the model's."""
-    if not task_of(engine.spec).has_boxes:
-        raise InputError(f"{engine.spec.model} finds no objects, so it cannot draft boxes. Pass a detector.")
-    if classes is not None and (chosen := class_ids(classes, engine.class_names)):
-        return list(dict.fromkeys(chosen))
-    if folder.names:
-        return [found for found in match_classes(folder.names, engine.class_names) if found is not None]
-    return [index for index, name in enumerate(engine.class_names) if name != UNSURE]
 
 
 def _encoded(frames: FramePair, source: PairedSource) -> tuple[Encoded, Encoded]:
@@ -110,6 +100,7 @@ def label(
 ) -> Drafted:
     """Write pairs of two videos, folders or cameras to the dataset `output`, with drafts. See docs/labelling.md.
 
+    classes: names or ids of the model's classes. "vehicle=car+truck" joins several under a new name.
     every: the seconds between pairs of videos and cameras.
     conf, doubt: a box is an object from the score `conf` up, and an ignore region from `doubt` up to that.
     limit: stop after so many pairs. Ctrl-C also stops, and keeps what was written.
@@ -128,10 +119,12 @@ def label(
 
     with ExitStack() as stack:
         engine = stack.enter_context(RGBTEngine(weights, **engine_options))
-        wanted = _wanted_classes(engine, classes, folder)
-        class_names = [engine.class_names[index] for index in wanted]
+        if not task_of(engine.spec).has_boxes:
+            raise InputError(f"{engine.spec.model} finds no objects, so it cannot draft boxes. Pass a detector.")
+        groups = class_groups(classes, engine.class_names, folder.names)
+        class_names = list(groups)
         folder.check(engine.spec, class_names)
-        teacher = Teacher(engine, wanted)
+        teacher = Teacher(engine, list(groups.values()))
         chooser = Chooser(teacher.spec, every)
         source = stack.enter_context(source_for(engine, rgb, ir, allow_missing=False, **options))
         guard_outputs([folder.visible / "any.jpg", folder.thermal / "any.png"], source.inputs())
@@ -146,7 +139,7 @@ def label(
                 edited += 1
                 continue
             labels = draft_labels(teacher.guess(visible, thermal), conf, doubt)
-            boxes.update(folder.write_draft(name, labels, engine.class_names, visible.shape[:2]))
+            boxes.update(folder.write_draft(name, labels, class_names, visible.shape[:2]))
             written += 1
             if written == limit:
                 break
@@ -155,4 +148,12 @@ def label(
         signal.raise_signal(signals[0])
     if not folder.names:
         raise InputError("The sources gave no pair, so nothing was written. Check that their times overlap.")
-    return Drafted(folder.data, written, dict(boxes.most_common()), chooser.duplicates, edited, folder.review_order)
+    return Drafted(
+        data=folder.data,
+        classes={name: [engine.class_names[index] for index in ids] for name, ids in groups.items()},
+        pairs=written,
+        boxes=dict(boxes.most_common()),
+        duplicates=chooser.duplicates,
+        edited=edited,
+        review=folder.review_order,
+    )

@@ -47,9 +47,11 @@ def agreed(looks: Sequence[np.ndarray]) -> np.ndarray:
 
 
 class Teacher:
-    def __init__(self, engine: RGBTEngine, classes: Sequence[int]) -> None:
+    def __init__(self, engine: RGBTEngine, groups: Sequence[Sequence[int]]) -> None:
+        """Each group of the model's classes becomes one class, numbered by its place."""
         self._engine = engine
-        self._selection = Selection(_FAINTEST, 0.6, _MOST_BOXES, tuple(classes), multi_label=True)
+        self._group_of = {class_id: place for place, group in enumerate(groups) for class_id in group}
+        self._selection = Selection(_FAINTEST, 0.6, _MOST_BOXES, tuple(self._group_of), multi_label=True)
         # Whatever the model reads, both frames are aligned.
         ports = Port("rgb", 3), Port("ir", engine.spec.channels("ir") or 1)
         self.spec = replace(engine.spec, inputs=ports, missing_sensor=False)
@@ -81,7 +83,7 @@ class Teacher:
                 boxes[:, [0, 2]] = placement.inner.width - boxes[:, [2, 0]]
             boxes = placement.to_camera(boxes + np.array(placement.inner[:2] * 2, np.float32))
             boxes = placement.convert(boxes, placement.camera, "rgb").clip(0, rgb.shape[1::-1] * 2)
-            yield np.column_stack([boxes, found.scores, found.class_ids])
+            yield np.column_stack([boxes, found.scores, [self._group_of[index] for index in found.class_ids.tolist()]])
 
     def guess(self, rgb: np.ndarray, ir: np.ndarray) -> np.ndarray:
         """Detections as rows, best first, in the visible frame's pixels."""

@@ -150,6 +150,7 @@ def test_an_interrupted_run_leaves_a_whole_dataset(onnx_file, tmp_path, monkeypa
         ("earlier", {"classes": "person"}, "has the classes car, but"),
         ("earlier", {"rig": "same-view"}, "another rig"),
         ("out", {"classes": "cat"}, "classes has 'cat'"),
+        ("out", {"classes": ["car", "all=car+person"]}, "once at most"),
         ("out", {"conf": 0.05}, "doubt the lower"),
         ("out", {"every": -1}, "every is -1"),
         ("out", {"limits": 3}, "Write limit"),

@@ -6,6 +6,7 @@ import pytest
 from rgbt_deploy import RGBTEngine, Rig
 from rgbt_deploy.data.dataset import open_dataset
 from rgbt_deploy.evaluation.metrics import Tally
+from rgbt_deploy.labelling.classes import class_groups
 from rgbt_deploy.labelling.label import draft_labels
 from rgbt_deploy.labelling.teacher import Teacher, agreed
 from tests.rigs import through_rig
@@ -55,7 +56,7 @@ def test_labels_do_not_repeat_an_object_and_doubtful_ones_are_regions(seed):
 
 
 def test_drafts_fit_real_labels_far_better_than_one_look_at_the_visible_frame(coco, night):
-    teacher = Teacher(coco, [0])
+    teacher = Teacher(coco, [[0]])
     drafts, plain = Tally(["person"]), Tally(["person"])
     for sample in night:
         drafts.add(teacher.guess(*sample.frames()), sample.labels)
@@ -70,6 +71,29 @@ def test_through_a_rig_boxes_are_in_the_visible_frame(coco, night, canvas, monke
     matrix = np.array([[1.4, 0, -20], [0, 1.4, -10], [0, 0, 1]])
     rig = Rig(matrix.tolist(), rgb.shape[:2], (200, 256))
     monkeypatch.setattr(coco, "spec", replace(coco.spec, rig=rig, canvas=canvas))
-    guesses = Teacher(coco, [0]).guess(rgb * 0, through_rig(ir, matrix, (200, 256)))
+    guesses = Teacher(coco, [[0]]).guess(rgb * 0, through_rig(ir, matrix, (200, 256)))
     truth = night[0].labels[:, :4]
     assert np.median(iou_matrix(truth, guesses[guesses[:, 4] > 0.2, :4]).max(1)) > 0.7
+
+
+@pytest.mark.parametrize(
+    ("classes", "earlier", "groups"),
+    [
+        (["car", 0], [], {"car": [1, 2, 3], "person": [0]}),
+        ("car,bus", [], {"car": [1, 3], "bus": [2]}),
+        ("car=car", [], {"car": [1]}),
+        (["car", "large=bus+truck"], [], {"car": [1], "large": [2, 3]}),
+        (None, [], {"person": [0], "car": [1], "bus": [2], "truck": [3]}),
+        (None, ["People", "unsure"], {"person": [0]}),
+    ],
+)
+def test_classes_are_chosen_and_joined(classes, earlier, groups):
+    assert class_groups(classes, ("person", "car", "bus", "truck"), earlier) == groups
+
+
+def test_a_joined_class_has_all_its_members_boxes(coco):
+    frames = open_dataset(shared("data/msrs")).splits["val"][0].frames()
+    apart, joined = (Teacher(coco, groups).guess(*frames) for groups in ([[0], [2]], [[0, 2]]))
+    sure = apart[apart[:, 4] > 0.3]
+    assert set(sure[:, 5]) == {0, 1} and not joined[:, 5].any()
+    assert iou_matrix(sure[:, :4], joined[:, :4]).max(1).min() > 0.9
