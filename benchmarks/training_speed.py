@@ -12,7 +12,6 @@ import tempfile
 import torch
 
 from rgbt_deploy.training.launch import start_run
-from rgbt_deploy.training.settings import Settings
 
 
 def main() -> None:
@@ -24,7 +23,13 @@ def main() -> None:
     on_gpu = options.device != "cpu" and torch.cuda.is_available()
     for graph in (True, False) if on_gpu else (False,):
         with tempfile.TemporaryDirectory() as folder:
-            settings = Settings(data=options.data, epochs=options.epochs, cuda_graph=graph, mosaic=1, val_every=1000)
+            settings = {
+                "data": options.data,
+                "epochs": options.epochs,
+                "cuda_graph": graph,
+                "mosaic": 1,
+                "val_every": 1000,
+            }
             run = start_run(settings, folder, options.device, quiet=True)
         speed = statistics.median(row["pairs_per_second"] for row in run.history[options.epochs // 3 :])
         print(f"{'CUDA graph' if graph else 'eager'}: {speed:.1f} pairs/s")

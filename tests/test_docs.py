@@ -46,7 +46,7 @@ def stand_ins(tmp_path_factory):
     pictures = [make_scene(seed, (240, 320)).rgb for seed in range(0, 8, 2)]
     for camera, image in (("visible", "visible.jpg"), ("thermal", "thermal.png")):
         (folder / camera).mkdir()
-        video = cv2.VideoWriter(str(folder / f"{camera}.mp4"), cv2.VideoWriter_fourcc(*"mp4v"), 30, (320, 240))
+        video = cv2.VideoWriter(str(folder / f"{camera}.mp4"), cv2.VideoWriter_fourcc(*"mp4v"), 1, (320, 240))
         for number, picture in enumerate(pictures):
             video.write(picture)
             frame = picture if camera == "visible" else 255 - cv2.cvtColor(picture, cv2.COLOR_BGR2GRAY)

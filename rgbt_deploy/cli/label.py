@@ -36,7 +36,7 @@ def command(
         list[str] | None, Option(help="Draft only these classes. vehicle=car+truck joins several.")
     ] = None,
     every: Annotated[float, Option(help="Seconds between the pairs that are taken from videos and cameras.")] = 1.0,
-    conf: Annotated[float, Option(help="The lowest score of an object.")] = 0.3,
+    conf: Annotated[float, Option(help="The lowest score of an object.")] = 0.25,
     doubt: Annotated[float, Option(help="From this score up to --conf, a box is an ignore region.")] = 0.1,
     limit: Annotated[int | None, Option(min=1, help="Stop after this many pairs.")] = None,
     engine_flags: EngineFlags,

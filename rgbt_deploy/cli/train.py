@@ -18,7 +18,7 @@ def command(
     drafts: Annotated[str | None, Option(help="A dataset from rgbt-label, to train on beside --data.")] = None,
     weights: Annotated[str | None, Option(help="Start from a checkpoint, or hf://OWNER/REPOSITORY/FILE.")] = None,
     epochs: Annotated[int | None, Option(help="Default: 100.")] = None,
-    batch: Annotated[int | None, Option(help="Pairs per step, over all GPUs. Default: 16.")] = None,
+    batch: Annotated[int | None, Option(help="Pairs per step, over all GPUs. Default: 16, or 8 for few pairs.")] = None,
     imgsz: Annotated[
         list[int] | None, Option(metavar="SIDE", help="The long side. Default: 640, or as --weights.")
     ] = None,

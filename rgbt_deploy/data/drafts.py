@@ -1,7 +1,6 @@
 """Model-labelled pairs beside those that people labelled."""
 
-import filecmp
-from collections import defaultdict
+import hashlib
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -11,6 +10,7 @@ import numpy as np
 from rgbt_deploy.data.classes import match_classes
 from rgbt_deploy.data.samples import Dataset, Sample
 from rgbt_deploy.errors import DataError
+from rgbt_deploy.spec.rig import SAME_VIEW
 from rgbt_deploy.tasks.rows import ANY_CLASS, LABEL_CLASS
 
 
@@ -23,16 +23,15 @@ def agreement_note(samples: Sequence[Sample]) -> str:
 
 
 def _not_among(samples: Sequence[Sample], others: Sequence[Sample]) -> list[Sample]:
-    """`label` copies a visible frame's file as it is, and few files have the same length."""
-    by_length = defaultdict(list)
-    for other in others:
-        by_length[Path(other.rgb).stat().st_size].append(other.rgb)
+    """`label` copies a visible frame's file as it is. Only files whose length is on both sides are read."""
+    ours, theirs = ({sample.rgb: Path(sample.rgb).stat().st_size for sample in side} for side in (samples, others))
+    lengths = set(ours.values()) & set(theirs.values())
 
-    def is_copy(file: str) -> bool:
-        alike = by_length[Path(file).stat().st_size]
-        return any(filecmp.cmp(file, other, shallow=False) for other in alike if file.endswith(Path(other).name))
+    def digest(file: str) -> bytes:
+        return hashlib.blake2b(Path(file).read_bytes()).digest()
 
-    return [sample for sample in samples if not is_copy(sample.rgb)]
+    known = {digest(file) for file, length in theirs.items() if length in lengths}
+    return [sample for sample in samples if ours[sample.rgb] not in lengths or digest(sample.rgb) not in known]
 
 
 def with_drafts(dataset: Dataset, drafts: Dataset) -> Dataset:
@@ -43,8 +42,8 @@ def with_drafts(dataset: Dataset, drafts: Dataset) -> Dataset:
             f"{drafts.root} has no class {', '.join(lacking)}, so its pairs would teach that as background. Draft "
             f"with a model that has every class of {dataset.root}, like one that was trained on it."
         )
-    if drafts.rig and drafts.rig != dataset.rig:
-        raise DataError(f"{drafts.root} has another rig than {dataset.root}, and a model has one. Give both the same.")
+    if (drafts.rig or SAME_VIEW) != (dataset.rig or SAME_VIEW):
+        raise DataError(f"{drafts.root} has another rig than {dataset.root}, and a model has one. Pass it as --rig.")
 
     new_ids = {ANY_CLASS: ANY_CLASS} | {old: new for old, new in enumerate(places) if new is not None}
     added = []

@@ -24,10 +24,9 @@ from rgbt_deploy.sources.address import SourceName
 from rgbt_deploy.sources.base import FramePair, PairedSource, SourceOptions
 from rgbt_deploy.tasks import task_of
 from rgbt_deploy.tasks.rows import BOX, FOUND_CLASS, FOUND_SCORE, box_ious
-from rgbt_deploy.tasks.selection import Classes
+from rgbt_deploy.tasks.selection import CONF, Classes
 from rgbt_deploy.typos import refuse_unknown
 
-CONF = 0.3
 DOUBT = 0.1
 _SAME_OBJECT = 0.5  # the IoU above which the weaker of two boxes adds nothing
 _ENGINE_OPTIONS = ("device", "backend", "rig", "thermal", "imgsz", "modality")

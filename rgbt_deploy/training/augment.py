@@ -58,7 +58,10 @@ def _thermal_colour(
         stretch = 0
     low, high = levels
     factor = (1 + gain * settings.brightness) * (255 / (high - low)) ** stretch
-    return factor, factor * (offset * settings.brightness * (high - low) / 8 - stretch * low)
+    term = factor * (offset * settings.brightness * (high - low) / 8 - stretch * low)
+    if settings.black_hot and rng.random() < settings.black_hot:  # as on a road that is warmer than its users
+        return -factor, 255 - term
+    return factor, term
 
 
 def _colour(

@@ -1,5 +1,6 @@
 """Starting a run from its settings, or resuming one."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 from rich.console import Console
 from rich.progress import Progress
 
+from rgbt_deploy.data.classes import match_classes
 from rgbt_deploy.data.dataset import FOR_TRAINING, Use, describe, open_dataset
 from rgbt_deploy.data.drafts import agreement_note, with_drafts
 from rgbt_deploy.data.samples import Dataset
@@ -14,12 +16,13 @@ from rgbt_deploy.data.splits import save_split, with_train_and_val
 from rgbt_deploy.errors import DataError, InputError
 from rgbt_deploy.files import PathLike, guard_outputs
 from rgbt_deploy.frames.advice import warn_of_thermal
+from rgbt_deploy.nn.fusion import Detector
 from rgbt_deploy.spec.model import ModelSpec
 from rgbt_deploy.spec.sizes import Size
 from rgbt_deploy.training import runs
 from rgbt_deploy.training.devices import Worker, worker_on
 from rgbt_deploy.training.loop import Loop
-from rgbt_deploy.training.settings import Settings
+from rgbt_deploy.training.settings import Settings, defaults_for
 from rgbt_deploy.training.start import starting_model, starting_weights
 from rgbt_deploy.weights.checkpoint import load_model
 
@@ -59,7 +62,8 @@ def _with_drafts(dataset: Dataset, settings: Settings) -> Dataset:
     if settings.drafts:
         if dataset.task != "detect":
             raise InputError(f"Drafts are upright boxes, which cannot teach the task {dataset.task}. Leave out drafts.")
-        dataset = with_drafts(dataset, open_dataset(settings.drafts))
+        drafts = open_dataset(settings.drafts)
+        dataset = with_drafts(dataset, replace(drafts, rig=dataset.rig) if settings.rig else drafts)
     if any(sample.draft for sample in dataset.splits["val"]):
         dataset = replace(dataset, notes=(*dataset.notes, agreement_note(dataset.splits["val"])))
     return dataset
@@ -97,10 +101,22 @@ def _run(loop: Loop, folder: Path, console: Console) -> Trained:
     return trained
 
 
+def _suited(
+    settings: Settings, given: Collection[str], source: Detector | None, dataset: Dataset, worker: Worker
+) -> dict[str, Any]:
+    """The defaults that suit this run, of the settings that were not given."""
+    known_by_sight = False
+    if source is not None and source.config.fusion == "rgb":
+        known_by_sight = None not in match_classes(dataset.class_names, source.spec.class_names)
+    defaults = defaults_for(settings, len(dataset.splits["train"]), worker.world, known_by_sight)
+    return {name: value for name, value in defaults.items() if name not in given}
+
+
 def start_run(
-    settings: Settings, output: PathLike | None, device: str = "auto", quiet: bool = False, size: Size | None = None
+    given: dict[str, Any], output: PathLike | None, device: str = "auto", quiet: bool = False, size: Size | None = None
 ) -> Trained:
-    """`size` is the height and width that the user asked for, if both were given."""
+    """`given` are fields of Settings. `size` is the height and width that the user asked for, if both were given."""
+    settings = Settings(**given)
     with worker_on(device) as worker:
         console = _console(worker, quiet)
         folder = Path(output or runs.RUNS)
@@ -113,6 +129,9 @@ def start_run(
         if output:
             guard_outputs([folder / name for name in runs.FILES], dataset.inputs())
         console.print(describe(dataset))
+        if suited := _suited(settings, given, source, dataset, worker):
+            settings = replace(settings, **suited)
+            console.print(f"For few pairs: {' '.join(f'{name}={value:g}' for name, value in suited.items())}")
         model, frozen = starting_model(settings, source, dataset, console.print)
         _check_frames(dataset, model.spec, size)
 

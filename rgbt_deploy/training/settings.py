@@ -59,6 +59,7 @@ class Settings:
     warmup_epochs: float = _number(3, 0, 100_000)
     warmup_momentum: float = _number(0.8, 0.01, 0.999)  # SGD only
     warmup_bias_lr: float = _share(0)
+    average: float = _number(0.1, 0.001, 0.5)  # about the share of the steps so far that the saved weights average
 
     mosaic: float = _share(0.85)  # the share of the epochs, from the first
     scale: float = _number(0.5, 0, 0.9)
@@ -70,6 +71,7 @@ class Settings:
     saturation: float = _share(0.7)
     brightness: float = _share(0.4)
     stretch: float = _share(0.4)  # the share of thermal frames whose contrast is raised towards the full range
+    black_hot: float = _share(0)  # the share of thermal frames that are inverted
     drop_sensor: float = _share(0.25)  # the share of pairs that lack one frame
     shift: float = _share(0.15)  # the share of the others whose frames are moved apart
     max_shift: float = _share(0.016)  # as a share of `imgsz`: 10 pixels at 640
@@ -86,6 +88,23 @@ class Settings:
         if self.optimizer == "sgd":
             return 0.01
         return 0.0005 if self.weights else 0.002
+
+
+FEW_PAIRS = 1000
+# Fine-tuning on so few gains from many small steps at one rate, and a long average. See docs/training.md.
+_FOR_FEW_PAIRS = {"batch": 8, "final_lr": 1.0, "average": 0.25, "mosaic": 1.0, "shift": 0.0}
+
+
+def defaults_for(settings: Settings, pairs: int, processes: int, known_by_sight: bool) -> dict[str, Any]:
+    """What replaces the usual defaults. `known_by_sight`: whether visible-only weights have all of the classes."""
+    if not settings.weights or settings.optimizer != "adamw" or pairs > FEW_PAIRS:
+        return {}
+    defaults = dict(_FOR_FEW_PAIRS)
+    if defaults["batch"] % processes:
+        del defaults["batch"]
+    if known_by_sight:  # another class may be told by its heat alone, like a fire
+        defaults["black_hot"] = 0.15
+    return defaults
 
 
 def check_names(names: Iterable[str]) -> None:

@@ -87,8 +87,8 @@ class Learner:
             if "momentum" in group:
                 group["momentum"] = settings.momentum * warm + settings.warmup_momentum * (1 - warm)
                 self.steady = warm == 1
-        # The average spans about the last tenth of the steps so far, so it suits a run of any length.
-        self._pull.fill_(max(9 / (step + 10), 1e-4))
+        # The average spans a share of the steps so far, so it suits a run of any length.
+        self._pull.fill_(max((1 - settings.average) / (1 + settings.average * step), 1e-4))
 
     def autocast(self) -> torch.autocast:
         enabled = self._precision is not None

@@ -80,7 +80,7 @@ def train(
     recipe = read_recipe(config) if config else {}
     given = _absolute(_over(recipe, checked({"model": model, "data": data, **settings})))
     if not resume:
-        return start_run(Settings(**given), output, device, quiet, size)
+        return start_run(given, output, device, quiet, size)
 
     where = output if resume is True else resume
     if where is None and Path(given.get("weights", "")).name == "last.pt":

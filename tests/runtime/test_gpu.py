@@ -63,6 +63,15 @@ def test_a_batch_of_any_length_equals_single_calls(engine, cases):
         assert_same(found, wanted)
 
 
+def test_each_class_is_held_to_its_own_conf(engine, cases):
+    pair = cases[0][0]
+    every = engine.infer(*pair, max_det=1000).to_list()
+    conf = {every[0]["label"]: 1}
+    expected = [item for item in every if item["label"] not in conf][:5]
+    assert expected and engine.infer(*pair, conf=conf, max_det=5).to_list() == expected
+    assert next(engine.stream([pair], conf=conf, max_det=5)).to_list() == expected
+
+
 def test_device_arrays_are_awaited(engine, cases):
     for pair, expected in cases[:3]:
         assert_same(engine.infer(*map(DeviceArray, pair)), expected)

@@ -68,6 +68,13 @@ def test_the_gpu_path_draws_what_the_cpu_path_does(scenes, ports, room):
             assert error.mean() < 0.5 and error.max() < 8  # OpenCV before 5 rounds positions to 1/32 of a pixel
 
 
+def test_black_hot_inverts_only_the_thermal_frame():
+    shard = white_boxes()
+    plain, inverted = (batch(replace(NOTHING, black_hot=share), shard, count=1)[1] for share in (0, 1))
+    assert torch.equal(inverted["rgb"][0], plain["rgb"][0])
+    torch.testing.assert_close(inverted["ir"][0, :, 8:88], 1 - plain["ir"][0, :, 8:88])
+
+
 def test_by_default_sensors_are_dropped_in_every_batch_and_some_pairs_are_shifted():
     shard, shifts = white_boxes(), []
     for seed in range(8):

@@ -4,6 +4,7 @@ import json
 import shutil
 from dataclasses import replace
 
+import numpy as np
 import pytest
 import torch
 
@@ -11,6 +12,8 @@ from rgbt_deploy import DataError, InputError, label, load_model, save_model, tr
 from rgbt_deploy.data.dataset import open_dataset
 from rgbt_deploy.data.drafts import with_drafts
 from rgbt_deploy.data.synthetic import CLASS_NAMES
+from rgbt_deploy.training.recipes import read_recipe
+from rgbt_deploy.training.settings import Settings, defaults_for
 from tests.commands import run_command
 from tests.datasets import BOX, write
 from tests.models import narrow_model
@@ -19,7 +22,7 @@ from tests.models import narrow_model
 def dataset_of(root, names, labels, **keys):
     files = {"data.yaml": json.dumps({"train": "rgb", "names": names, **keys})}
     for name, text in labels.items():
-        files |= {f"rgb/{name}.png": None, f"ir/{name}.png": None}
+        files |= {f"rgb/{name}.png": np.full((48, 64), int(name), np.uint8), f"ir/{name}.png": None}
         files |= {} if text is None else {f"labels/{name}.txt": text}
     return write(root, files)
 
@@ -69,6 +72,8 @@ def test_drafts_are_trained_on_and_only_real_labels_give_accuracy(single, scenes
     )
     printed = capsys.readouterr().out
     assert "train: 16 pairs" in printed and "Its other 2 are in" in printed and "agreement" not in printed
+    stored = read_recipe(tmp_path / "mix/settings.yaml")
+    assert (stored["batch"], stored["average"], stored["black_hot"]) == (4, 0.25, 0.15)
     assert len(json.loads((tmp_path / "mix/split.json").read_text())["train"]) == 8
 
 
@@ -93,3 +98,11 @@ def test_frozen_layers_keep_their_weights_and_statistics(quick, tmp_path, freeze
 def test_a_freeze_that_makes_no_sense_is_refused(quick, freeze, message):
     with pytest.raises(InputError, match=message):
         train(**quick, freeze=freeze)
+
+
+def test_the_defaults_for_few_pairs_apply_only_to_fine_tuning_on_few():
+    tuning = Settings(weights="coco.pt")
+    assert defaults_for(tuning, 1000, 4, False).keys() == {"batch", "final_lr", "average", "mosaic", "shift"}
+    assert "batch" not in defaults_for(tuning, 100, 16, False)
+    for settings, pairs in ((tuning, 1001), (Settings(), 100), (replace(tuning, optimizer="sgd"), 100)):
+        assert defaults_for(settings, pairs, 1, True) == {}

@@ -5,7 +5,6 @@ import subprocess
 import sys
 import threading
 import time
-from dataclasses import replace
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import cv2
@@ -32,7 +31,6 @@ from rgbt_deploy.nn.fusion import FUSIONS
 from rgbt_deploy.training.devices import choose_device
 from rgbt_deploy.training.launch import start_run
 from rgbt_deploy.training.recipes import read_recipe, shipped_recipes
-from rgbt_deploy.training.settings import Settings
 from tests.commands import run_command
 from tests.datasets import BOX, write
 from tests.models import lively_model
@@ -197,9 +195,9 @@ def test_a_cpu_only_torch_beside_a_gpu_is_an_error_unless_the_cpu_was_asked_for(
 @pytest.mark.parametrize("optimizer", ["adamw", "sgd"])
 def test_a_cuda_graph_trains_as_eager_steps_do(quick, tmp_path, optimizer, real_gpu):
     # Not `train`, which needs pydantic: a machine with a GPU may lack it.
-    settings = Settings(data=str(quick["data"]), imgsz=64, batch=4, epochs=8, optimizer=optimizer, lr=1e-4, amp=False)
+    settings = {"data": str(quick["data"]), "imgsz": 64, "batch": 4, "epochs": 8, "optimizer": optimizer, "lr": 1e-4}
     graph, eager = (
-        start_run(replace(settings, cuda_graph=on), tmp_path / str(on), "cuda", quiet=True).history
+        start_run(settings | {"amp": False, "cuda_graph": on}, tmp_path / str(on), "cuda", quiet=True).history
         for on in (True, False)
     )
     assert [row["class"] for row in graph] == pytest.approx([row["class"] for row in eager], rel=0.1)
