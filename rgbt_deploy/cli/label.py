@@ -55,7 +55,7 @@ def command(
         conf=conf,
         doubt=doubt,
         limit=limit,
-        progress=sys.stdout.isatty(),
+        progress=sys.stderr.isatty(),
         **engine_flags.keywords(),
         **source_flags.keywords(),
     )

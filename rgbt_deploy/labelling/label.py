@@ -9,10 +9,14 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from rich.console import Console
+from rich.progress import Progress
 
+from rgbt_deploy.data.formats.base import MAX_BOXES
 from rgbt_deploy.errors import InputError
 from rgbt_deploy.files import PathLike, guard_outputs
 from rgbt_deploy.frames.images import encode_image
+from rgbt_deploy.frames.names import Words
 from rgbt_deploy.labelling.choosing import Chooser
 from rgbt_deploy.labelling.classes import class_groups
 from rgbt_deploy.labelling.folder import DraftFolder, Encoded
@@ -54,7 +58,7 @@ def draft_labels(guesses: np.ndarray, conf: float, doubt: float) -> np.ndarray:
     for index in range(len(guesses)):
         if not repeats[index, kept].any():
             kept.append(index)
-    return np.column_stack([guesses[:, BOX], classes, guesses[:, FOUND_SCORE] < conf])[kept]
+    return np.column_stack([guesses[:, BOX], classes, guesses[:, FOUND_SCORE] < conf])[kept[:MAX_BOXES]]
 
 
 def _check_numbers(every: float, conf: float, doubt: float, limit: int | None) -> None:
@@ -77,10 +81,11 @@ def _encoded(frames: FramePair, source: PairedSource) -> tuple[Encoded, Encoded]
 
 
 def _stem(frames: FramePair, source: PairedSource) -> str:
-    """In one folder, which is what labelling tools take. A time is in milliseconds."""
+    """For one folder, which is what labelling tools take, and without the sensors' words, which pairing ignores."""
     if frames.name:
-        return "_".join(frames.name.with_suffix("").parts)
-    return f"{source.stem}_{round(max(frames.time or 0, 0) * 1000):08d}"
+        return Words().without("_".join(frames.name.with_suffix("").parts)) or "pair"
+    milliseconds = round(max(frames.time or 0, 0) * 1000)
+    return Words().without(f"{source.stem}_{milliseconds:08d}")
 
 
 def label(
@@ -105,8 +110,6 @@ def label(
     limit: stop after so many pairs. Ctrl-C also stops, and keeps what was written.
     options: those of RGBTEngine, such as rig, thermal and imgsz, and of `open_source`.
     """
-    from rich.progress import track
-
     refuse_unknown(options, [*(label.__kwdefaults__ or ()), *_ENGINE_OPTIONS, *_SOURCE_OPTIONS])
     _check_numbers(every, conf, doubt, limit)
     engine_options = {name: options.pop(name) for name in _ENGINE_OPTIONS if name in options}
@@ -130,7 +133,10 @@ def label(
         signals = stack.enter_context(stop_on_signals([source]))
         stack.callback(folder.write_review)
 
-        pairs = track(source, "Labelling", source.length, transient=True) if progress else source
+        bar = stack.enter_context(
+            Progress(console=Console(stderr=True, quiet=not progress), transient=True, disable=not progress)
+        )
+        pairs = bar.track(source, source.length, description="Labelling")
         for frames, visible, thermal in chooser.chosen(pairs, source.live):
             folder.create(engine.spec, class_names, engine.path.name)
             name = folder.store(_stem(frames, source), *_encoded(frames, source))

@@ -93,7 +93,7 @@ def test_edits_outlive_another_run_and_drafts_do_not(onnx_file, tmp_path):
 def test_another_recording_with_the_same_names_is_added(onnx_file, tmp_path):
     label(onnx_file, *folders(tmp_path / "monday", [0, 1]), tmp_path / "out")
     before = files_of(tmp_path / "out/images")
-    drafted = label(onnx_file, *folders(tmp_path / "friday", [2, 3]), tmp_path / "out")
+    drafted = label(onnx_file, *folders(tmp_path / "friday", [2, 3], ("a/{}_rgb.png", "b/{}_ir.png")), tmp_path / "out")
     assert sorted(drafted.review) == ["0", "1", "2-0", "2-1"] and len(open_dataset(drafted.data).samples) == 4
     assert before.items() <= files_of(tmp_path / "out/images").items()
 

@@ -28,7 +28,7 @@ def stated_size(height: Any, width: Any, file: str, where: str) -> Size | None:
     return (height, width) if height and width else None
 
 
-def box_around(corners: Sequence[float], name: str | int, where: str) -> Box:
+def upright_box(corners: Sequence[float], name: str | int, where: str) -> Box:
     """The upright box around x, y, x, y and so on."""
     xs = corners[::2]
     ys = corners[1::2]

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from functools import partial
 
-from rgbt_deploy.data.formats.base import MAX_BOXES, Labels, box_around, kaist_box
+from rgbt_deploy.data.formats.base import MAX_BOXES, Labels, kaist_box, upright_box
 from rgbt_deploy.data.text import read_lines
 from rgbt_deploy.errors import DataError
 from rgbt_deploy.frames.names import name_of
@@ -41,14 +41,14 @@ def _vedai(fields: list[str], file: str, where: str) -> Box:
         raise _wrong_count(_VEDAI_VALUES, form, fields, file, where)
     numbers = as_numbers(fields, file, where)
     corners = [value for corner in zip(numbers[6:10], numbers[10:]) for value in corner]
-    return box_around(corners, VEDAI_CLASSES.get(int(numbers[3]), "other"), where)
+    return upright_box(corners, VEDAI_CLASSES.get(int(numbers[3]), "other"), where)
 
 
 def _dota(fields: list[str], file: str, where: str) -> Box:
     if len(fields) not in (9, 10):
         raise _wrong_count(10, "DOTA's four corners, class and difficulty", fields, file, where)
     corners = as_numbers(fields[:8], file, where)
-    return box_around(corners, fields[8], where)._replace(ignored=any(as_numbers(fields[9:], file, where)))
+    return upright_box(corners, fields[8], where)._replace(ignored=any(as_numbers(fields[9:], file, where)))
 
 
 def _yolo(keypoints: Keypoints | None, fields: list[str], file: str, where: str) -> Box:

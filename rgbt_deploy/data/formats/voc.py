@@ -3,7 +3,7 @@
 import re
 from xml.etree import ElementTree
 
-from rgbt_deploy.data.formats.base import Labels, box_around, kaist_box, stated_size, turned
+from rgbt_deploy.data.formats.base import Labels, kaist_box, stated_size, turned, upright_box
 from rgbt_deploy.data.text import SMALL_FILE
 from rgbt_deploy.errors import DataError
 from rgbt_deploy.files import read_limited
@@ -38,7 +38,7 @@ def _polygon_box(polygon: ElementTree.Element, name: str, file: str, where: str)
     xs, ys = ([part.text for part in polygon.iter() if re.fullmatch(rf"{axis}\d*", part.tag)] for axis in "xy")
     if len(xs) != len(ys) or len(xs) < 3:
         raise DataError(f"{file}, {where}: its <polygon> is not three or more pairs of x and y. Correct or remove it.")
-    return box_around(as_numbers([value for corner in zip(xs, ys) for value in corner], file, where), name, where)
+    return upright_box(as_numbers([value for corner in zip(xs, ys) for value in corner], file, where), name, where)
 
 
 def _object(item: ElementTree.Element, file: str, where: str) -> Box | None:
