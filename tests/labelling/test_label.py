@@ -134,7 +134,9 @@ def test_the_rig_and_float_frames_are_kept(onnx_file, tmp_path):
     assert evaluate(onnx_file, dataset, split="all").ap50 > 0
 
 
-def test_an_interrupted_run_leaves_a_whole_dataset(onnx_file, tmp_path, monkeypatch):
+def test_an_interrupted_run_leaves_a_whole_dataset(onnx_file, tmp_path, monkeypatch, request):
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts with it ignored
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     guess = Teacher.guess
     monkeypatch.setattr(Teacher, "guess", lambda *given: os.kill(os.getpid(), signal.SIGINT) or guess(*given))
     with pytest.raises(KeyboardInterrupt):

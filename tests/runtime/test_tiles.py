@@ -114,7 +114,7 @@ def test_each_way_of_calling_gives_the_same(onnx_file):
         assert [found.to_list() for found in results] == [expected] * 3 and expected != engine.infer(*pair).to_list()
         assert engine.infer(*frames(*SIZE), tile=True).to_list() == engine.infer(*frames(*SIZE)).to_list()
         with pytest.raises(InputError, match="Leave out tile"):
-            checked_selection(replace(engine.spec, task="segment"), *Selection(tile=True), {})
+            checked_selection(replace(engine.spec, task="segment"), **Selection(tile=True).keywords(), unknown={})
 
 
 def test_training_takes_windows_at_full_resolution(tmp_path, monkeypatch):
