@@ -48,8 +48,9 @@ def _labelled_splits(layout: Layout, read: Read, labelled: bool, yolo: bool) -> 
         found = [read[pair] for pair in dict.fromkeys(pairs)]
         missing = [sample.rgb for sample, known in found if labelled and not known]
         # Only in YOLO's layout does no file mean no objects. KAIST, for one, labels just some of its frames.
-        background = (layout.config.unlabelled or ("background" if yolo else "skip")) == "background"
-        background = background and len(missing) < len(found)
+        usual = "background" if yolo else "skip"
+        asked = layout.config.unlabelled or usual
+        background = asked == "background" and len(missing) < len(found)
         if len(missing) == len(found) > 0 and split in ("train", "val"):
             raise DataError(f"No pair of the {split} split has labels, for example {missing[0]}. Add them.")
         if missing:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rgbt_deploy.tasks.base import Task
-from rgbt_deploy.tasks.rows import ANY_CLASS, FOUND_CLASS, FOUND_SCORE, LABEL_CLASS, is_region, shared_areas
+from rgbt_deploy.tasks.rows import ANY_CLASS, FOUND_CLASS, FOUND_SCORE, LABEL_CLASS, box_ious, is_region
 
 RESULTS_VERSION = 1
 IOUS = np.linspace(0.5, 0.95, 10)
@@ -18,13 +18,6 @@ SIZES = {"small": (0, 32**2), "medium": (32**2, 96**2), "large": (96**2, np.inf)
 _MISS = 0
 _HIT = 1
 _IGNORED = 2
-
-
-def _overlaps(found: np.ndarray, truth: np.ndarray) -> np.ndarray:
-    """IoU; for an ignore region, the share of the detection that lies in it."""
-    shared = shared_areas(found, truth)
-    own, other = ((boxes[:, 2:4].astype(float) - boxes[:, :2]).prod(1) for boxes in (found, truth))
-    return shared / np.maximum(own[:, None] + np.where(is_region(truth), 0, other - shared), 1e-12)
 
 
 def _match(overlaps: np.ndarray, regions: np.ndarray, spare: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -163,12 +156,15 @@ class Tally:
         for class_id in np.unique(found[:, FOUND_CLASS]).astype(int):
             rows = order[found[order, FOUND_CLASS] == class_id][: self._per_class]
             truth = (labels[:, LABEL_CLASS] == class_id) | (labels[:, LABEL_CLASS] == ANY_CLASS)
-            measure = _overlaps(found[rows], labels[truth]) if overlaps is None else overlaps[rows][:, truth]
-            outcomes, matched = _match(measure, is_region(labels[truth]), spare[truth])
+            regions = is_region(labels[truth])
+            measure = box_ious(found[rows], labels[truth], regions) if overlaps is None else overlaps[rows][:, truth]
+            outcomes, matched = _match(measure, regions, spare[truth])
             outcomes[(outcomes == _MISS) & self._of_another_size(found[rows])[:, None]] = _IGNORED
             self._found[class_id].append((found[rows, FOUND_SCORE], outcomes))
             verdict.false[rows] = outcomes[:, 0] == _MISS
-            verdict.found_at[np.flatnonzero(truth)[matched[matched >= 0]]] = found[rows[matched >= 0], FOUND_SCORE]
+            hit = matched >= 0
+            objects_hit = np.flatnonzero(truth)[matched[hit]]
+            verdict.found_at[objects_hit] = found[rows[hit], FOUND_SCORE]
         return verdict
 
     def _of_another_size(self, boxes: np.ndarray) -> np.ndarray:

@@ -11,7 +11,7 @@ from rgbt_deploy.frames.pair import aligned_picture, make_pair
 from rgbt_deploy.runtime.engine import RGBTEngine
 from rgbt_deploy.spec.model import Port
 from rgbt_deploy.spec.sizes import MAX_SIDE
-from rgbt_deploy.spec.thermal import ThermalMapping
+from rgbt_deploy.spec.thermal import FULL_CONTRAST, ThermalMapping
 from rgbt_deploy.tasks.rows import BOX, FOUND_CLASS, FOUND_COLUMNS, FOUND_SCORE, box_ious
 from rgbt_deploy.tasks.selection import Selection
 
@@ -19,7 +19,6 @@ _LOOKS = ((1, False), (0.75, True), (1.25, True))  # a factor for the model's si
 _FAINTEST = 0.01  # the lowest score that has a vote
 _SAME_BOX = 0.65  # IoU
 _MOST_BOXES = 300  # of one look
-_STRETCH = ThermalMapping(min_range=32)
 
 
 def agreed(looks: Sequence[np.ndarray]) -> np.ndarray:
@@ -63,7 +62,7 @@ class Teacher:
         # A model that learnt from photographs knows people best as darker than their surroundings.
         yield rgb, None
         yield cv2.cvtColor(255 - ir, cv2.COLOR_GRAY2BGR), None
-        stretched = cv2.cvtColor(255 - _STRETCH.apply(ir.astype(np.uint16)), cv2.COLOR_GRAY2BGR)
+        stretched = cv2.cvtColor(255 - FULL_CONTRAST.apply(ir.astype(np.uint16)), cv2.COLOR_GRAY2BGR)
         yield cv2.addWeighted(rgb, 0.5, stretched, 0.5, 0), None
 
     def _looks(self, rgb: np.ndarray, ir: np.ndarray, factor: float, mirrored: bool) -> Iterator[np.ndarray]:

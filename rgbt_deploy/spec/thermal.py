@@ -175,4 +175,5 @@ class ThermalMapping:
         return cv2.bitwise_not(frame) if self.invert else frame
 
 
+FULL_CONTRAST = ThermalMapping(min_range=32)  # for stretching a frame that already has 8 bits
 ThermalChange = ThermalMapping | Mapping[str, Any] | None

@@ -44,7 +44,8 @@ class ClassifyTask(Task):
     def result(self, spec: ModelSpec, kept: Kept, placement: Placement, selection: Selection) -> Classification:
         chances = kept.dense
         order = np.argsort(-chances, kind="stable")
-        ids = order[(chances > np.array(selection.class_conf or selection.conf, np.float32))[order]]
+        passed = chances > np.array(selection.class_conf or selection.conf, np.float32)
+        ids = order[passed[order]]
         if selection.classes is not None:
             ids = ids[np.isin(ids, selection.classes)]
         ids = ids[: selection.max_det]

@@ -27,8 +27,8 @@ def shared_areas(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     return (np.minimum(a[..., 2:], b[..., 2:]) - np.maximum(a[..., :2], b[..., :2])).clip(0).prod(2)
 
 
-def box_ious(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """The intersection over union of each box of `first` with each of `second`."""
+def box_ious(first: np.ndarray, second: np.ndarray, regions: np.ndarray | bool = False) -> np.ndarray:
+    """The IoU of each box of `first` with each of `second`. For `regions` of those, the share of it that lies there."""
     shared = shared_areas(first, second)
     own, other = ((boxes[:, 2:4].astype(float) - boxes[:, :2]).prod(1) for boxes in (first, second))
-    return shared / np.maximum(own[:, None] + other - shared, 1e-12)
+    return shared / np.maximum(own[:, None] + np.where(regions, 0, other - shared), 1e-12)

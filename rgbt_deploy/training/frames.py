@@ -13,13 +13,12 @@ from rgbt_deploy.frames.pair import aligned_picture
 from rgbt_deploy.frames.shapes import points_to_network
 from rgbt_deploy.spec.model import ModelSpec, Port
 from rgbt_deploy.spec.sizes import Size
-from rgbt_deploy.spec.thermal import ThermalMapping
+from rgbt_deploy.spec.thermal import FULL_CONTRAST
 from rgbt_deploy.tasks.labels import Shape
 from rgbt_deploy.tasks.rows import BOX
 from rgbt_deploy.threads import read_ahead
 
 MAX_SHARD = 512  # pairs: plenty of partners for a mosaic, and an epoch's first shard is soon decoded
-_STRETCH = ThermalMapping(min_range=32)
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,7 +60,7 @@ def load_shard(samples: Sequence[Sample], spec: ModelSpec, size: Size) -> Shard:
             picture = np.atleast_3d(aligned_picture(spec, pair, port.name))[..., ::-1]
             pixels[index, top : top + height, left : left + width, own] = picture
             if port.name == "ir":
-                levels[index] = _STRETCH.bounds(picture[::3, ::3])
+                levels[index] = FULL_CONTRAST.bounds(picture[::3, ::3])
         labels[index] = samples[index].labels_on(pair.placement)
         labels[index][:, BOX] = pair.placement.to_network(labels[index][:, BOX])
         for shape in samples[index].shapes_on(pair.placement):

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from rgbt_deploy.training.launch import Trained
 
 _PATHS = ("data", "drafts", "weights", "labels", "split", "rig")
+_MOVABLE = ("data", "drafts")  # that a resumed run may find in another place
 
 
 def _absolute(given: dict[str, Any]) -> dict[str, Any]:
@@ -39,14 +40,12 @@ def _resumed_settings(given: dict[str, Any], stored: dict[str, Any], last: Path)
     settings = Settings(**stored)
     for name, value in _over(stored, given).items():
         run_file = name == "weights" and Path(value).parent == last.parent.absolute()
-        if value != getattr(settings, name) and not (run_file or name in ("data", "drafts") or isinstance(value, Rig)):
+        if value != getattr(settings, name) and not (run_file or name in _MOVABLE or isinstance(value, Rig)):
             raise InputError(
                 f"{name} is {value!r}, but the run in {last.parent} has {getattr(settings, name)!r}. A run resumes "
                 f"with its own settings; to change them, start a new one with --weights {last}."
             )
-    return replace(
-        settings, **{name: given[name] for name in ("data", "drafts") if name in given}
-    )  # they may have moved
+    return replace(settings, **{name: given[name] for name in _MOVABLE if name in given})
 
 
 def train(

@@ -28,4 +28,4 @@ def for_both_sensors(source: Detector) -> Detector:
         iou=_POOLED_IOU,
         missing_sensor=pools,
     )
-    return model
+    return model.eval()

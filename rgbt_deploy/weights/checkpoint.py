@@ -63,7 +63,7 @@ def load_model(path: PathLike, *, modality: str | None = None) -> Detector:
         single = load_model(path)
         if single.config.fusion not in SINGLE:
             raise InputError(f"{path} is a {single.spec.model}, which reads both sensors already. Leave out modality.")
-        return for_both_sensors(single).eval()
+        return for_both_sensors(single)
     data = read_limited(model_file(path), Limit(MAX_UNPACKED_BYTES, "a checkpoint", ModelFileError))
     try:
         checkpoint = read_archive(data)

@@ -197,9 +197,7 @@ def read_black_hot(model: Detector) -> None:
 
     stream = model.get_submodule("ir")
     hooks = [layer.register_forward_pre_hook(note) for layer in stream.modules() if isinstance(layer, Conv)]
-    training = model.training
     _probe(model.eval())
-    model.train(training)
     for hook in hooks:
         hook.remove()
     for stem in stems:
